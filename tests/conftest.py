@@ -1,0 +1,32 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.box import Box, ordinary_user  # noqa: E402
+from tests.support.requirements import unavailable  # noqa: E402
+
+
+@pytest.fixture(params=["root", "user"])
+def identity(request):
+    """The (uid, gid) of root, then of an ordinary user."""
+    if request.param == "user":
+        return ordinary_user()
+    if os.geteuid() != 0:
+        unavailable("the root case needs the suite to run as root")
+    return 0, 0
+
+
+@pytest.fixture
+def box(identity):
+    """A throw-away tree. The test runs twice: as root and as an ordinary user."""
+    with Box(*identity) as made:
+        yield made
+
+
+@pytest.fixture
+def user_box():
+    """A throw-away tree for an ordinary user only."""
+    with Box(*ordinary_user()) as made:
+        yield made

@@ -1,0 +1,156 @@
+"""A throw-away home and workspace that belong to one user, and the means to run programs as that user.
+
+    ROOT/home          $HOME
+    ROOT/workspace     where commands start
+    ROOT/outside       the user's own, and granted by no built-in profile
+    ROOT/state         $XDG_STATE_HOME
+
+ROOT is under /var/tmp, because a sandbox has a /tmp of its own.
+"""
+
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import textwrap
+from pathlib import Path
+
+from tests.support.requirements import SEARCH_PATH
+
+CAPWRAP = str(Path(sysconfig.get_path("scripts"), "capwrap"))
+TIMEOUT = 120
+
+# Every Debian and Ubuntu system has this account, and its uid and gid differ. `nobody` would hide bugs:
+# in a user namespace, every file of an unmapped owner seems to be nobody's own.
+ORDINARY_ACCOUNT = "games"
+
+
+def ordinary_user():
+    """Return the (uid, gid) that stands for a user without privilege."""
+    if os.geteuid() != 0:
+        return os.geteuid(), os.getegid()
+    account = pwd.getpwnam(ORDINARY_ACCOUNT)
+    return account.pw_uid, account.pw_gid
+
+
+def succeeded(result):
+    """Assert that a command exited 0, showing all its output if not, and return its stdout."""
+    assert result.returncode == 0, (
+        f"{result.args} exited {result.returncode}\n{result.stdout}\n{result.stderr}"
+    )
+    return result.stdout
+
+
+class Box:
+    def __init__(self, uid, gid):
+        self.uid, self.gid = uid, gid
+        self.python = sys.executable
+        self.root = Path(tempfile.mkdtemp(prefix="capwrap-test-", dir="/var/tmp")).resolve()
+        self.root.chmod(0o755)
+        self._own(self.root)
+        self.home = self.root / "home"
+        self.workspace = self.root / "workspace"
+        self.outside = self.root / "outside"
+        self.state = self.root / "state"
+        for folder in (self.home, self.workspace, self.outside, self.state):
+            self.mkdir(folder)
+        self.env = {
+            "HOME": str(self.home),
+            "PATH": SEARCH_PATH,
+            "XDG_STATE_HOME": str(self.state),
+            "LANG": "C.UTF-8",
+        }
+        self._started = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._started:
+            process.kill()
+            process.wait()
+            for pipe in filter(None, (process.stdout, process.stderr)):
+                pipe.close()
+        if os.geteuid() != 0:
+            subprocess.run(["chmod", "-R", "u+rwX", self.root], check=False)
+        shutil.rmtree(self.root)
+
+    # Files. A relative path lies in the workspace; parents are made; the box's user owns the result.
+
+    def mkdir(self, path):
+        path = self.workspace / path
+        for folder in [*reversed(path.parents), path]:
+            if not folder.exists():
+                folder.mkdir()
+                self._own(folder)
+        return path
+
+    def write(self, path, text, mode=None):
+        """Write a str or bytes, exactly as given."""
+        path = self.workspace / path
+        self.mkdir(path.parent)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        self._own(path)
+        if mode is not None:
+            path.chmod(mode)
+        return path
+
+    def symlink(self, path, target):
+        path = self.workspace / path
+        self.mkdir(path.parent)
+        path.symlink_to(target)
+        self._own(path)
+        return path
+
+    def _own(self, path):
+        os.chown(path, self.uid, self.gid, follow_symlinks=False)
+
+    # Programs. Keywords are those of `subprocess`, but `env` adds to the box's own (None drops a variable)
+    # and a relative `cwd` lies in the workspace.
+
+    def host(self, *argv, **keywords):
+        """Run a program unconfined and wait for it."""
+        keywords.setdefault("timeout", TIMEOUT)
+        keywords.setdefault("check", False)
+        if "input" not in keywords:
+            keywords.setdefault("stdin", subprocess.DEVNULL)
+        return subprocess.run(argv, **self._keywords(keywords))
+
+    def host_popen(self, *argv, **keywords):
+        """Start a program unconfined. If it is still running when the box is removed, it is killed."""
+        keywords.setdefault("stdin", subprocess.DEVNULL)
+        process = subprocess.Popen(argv, **self._keywords(keywords))
+        self._started.append(process)
+        return process
+
+    def capwrap(self, *args, **keywords):
+        """Run the installed `capwrap` and wait for it."""
+        return self.host(CAPWRAP, *args, **keywords)
+
+    def popen(self, *args, **keywords):
+        """Start the installed `capwrap`, with stdout and stderr on pipes."""
+        return self.host_popen(CAPWRAP, *args, **keywords)
+
+    def run(self, *command, options=(), **keywords):
+        return self.capwrap("run", *options, "--", *command, **keywords)
+
+    def sh(self, script, *options, **keywords):
+        return self.run("sh", "-c", script, options=options, **keywords)
+
+    def py(self, source, *options, **keywords):
+        """Run Python source confined. It may be indented."""
+        return self.run(self.python, "-c", textwrap.dedent(source), options=options, **keywords)
+
+    def _keywords(self, given):
+        keywords = {"text": True, **given}
+        if not keywords.get("capture_output"):
+            keywords = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **keywords}
+        keywords["cwd"] = self.workspace / given.get("cwd", ".")
+        env = {**self.env, **given.get("env", {})}
+        keywords["env"] = {name: value for name, value in env.items() if value is not None}
+        if self.uid != os.geteuid():
+            keywords.update(user=self.uid, group=self.gid, extra_groups=[])
+        return keywords
