@@ -1,0 +1,24 @@
+"""The one error that users see, and the exit statuses that capwrap keeps for itself."""
+
+from collections.abc import Iterable
+
+TTL_EXPIRED = 124
+REFUSED = 125
+NOT_PERMITTED = 126
+NOT_FOUND = 127
+
+
+class CapwrapError(Exception):
+    """capwrap refused or failed. The command never started, or was ended."""
+
+    exit_code = REFUSED
+
+
+def unknown(what: str, word: str, choices: Iterable[str]) -> str:
+    """Say that `word` is not among `choices`, and offer the nearest."""
+    from difflib import get_close_matches
+
+    names = sorted(choices)
+    if near := get_close_matches(word, names, n=1):
+        return f'unknown {what} "{word}" (did you mean "{near[0]}"?)'
+    return f'unknown {what} "{word}"' + (f" (expected one of: {', '.join(names)})" if names else "")

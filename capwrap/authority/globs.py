@@ -1,0 +1,35 @@
+"""Path patterns: `*`, `?` and `[...]` within a name, and `**` for any number of folders.
+
+Unlike a shell's, `*` also matches a name that starts with a dot: a forbid must not miss those.
+"""
+
+from fnmatch import fnmatchcase
+
+
+def is_pattern(text: str) -> bool:
+    return "*" in text or "?" in text or "[" in text
+
+
+def escape(text: str) -> str:
+    """A pattern that matches `text` and nothing else."""
+    return text.replace("[", "[[]").replace("*", "[*]").replace("?", "[?]")
+
+
+def covers(pattern: str, path: str) -> bool:
+    """Whether the absolute pattern matches `path` or a folder above it."""
+    parts = pattern.strip("/").split("/")
+    places = _past_stars(parts, {0})
+    for name in path.strip("/").split("/"):
+        if len(parts) in places:
+            return True
+        stay = {at for at in places if parts[at] == "**"}
+        places = _past_stars(parts, stay | {at + 1 for at in places if fnmatchcase(name, parts[at])})
+    return len(parts) in places
+
+
+def _past_stars(parts: list[str], places: set[int]) -> set[int]:
+    """Add the places reached when a `**` matches no folder at all."""
+    for at, part in enumerate(parts):
+        if part == "**" and at in places:
+            places.add(at + 1)
+    return places

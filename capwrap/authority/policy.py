@@ -1,0 +1,69 @@
+"""The policy engine: FORBID wins, then ALLOW, and whatever neither names falls back to deny.
+
+Rules are indexed by resource, so a ruling costs one look-up per folder above the path, however many rules
+there are.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from capwrap.authority import globs
+from capwrap.authority.records import Capability
+from capwrap.authority.resources import ALLOWED_BY, STOPPED_BY, is_path, lineage, within
+from capwrap.authority.workflow import Forbid
+
+ALLOW = "allow"
+FORBID = "forbid"
+FALLBACK = "fallback"
+
+
+class Ruling(NamedTuple):
+    effect: str
+    capability: Capability | None = None
+    forbid: Forbid | None = None
+
+
+class Policy:
+    def __init__(self, capabilities: Iterable[Capability], forbids: Iterable[Forbid] = ()) -> None:
+        self.capabilities = tuple(capabilities)
+        self.forbids = tuple(forbids)
+        self._patterns = [rule for rule in self.forbids if rule.pattern]
+        self._allowed: dict[str, list[Capability]] = {}
+        self._forbidden: dict[str, list[Forbid]] = {}
+        for capability in self.capabilities:
+            self._allowed.setdefault(capability.resource, []).append(capability)
+        for rule in self.forbids:
+            if not rule.pattern:
+                self._forbidden.setdefault(rule.resource, []).append(rule)
+
+    def evaluate(self, action: str, resource: str) -> Ruling:
+        if rule := self.forbidding(action, resource):
+            return Ruling(FORBID, forbid=rule)
+        capability = next(self.covering(action, resource), None)
+        return Ruling(ALLOW, capability) if capability else Ruling(FALLBACK)
+
+    def allows(self, action: str, resource: str) -> bool:
+        return self.evaluate(action, resource).effect == ALLOW
+
+    def covering(self, action: str, resource: str) -> Iterator[Capability]:
+        """The capabilities that cover the act, narrowest first, whatever the forbids say."""
+        actions = ALLOWED_BY[action]
+        for above in lineage(resource):
+            for capability in self._allowed.get(above, ()):
+                if capability.action in actions:
+                    yield capability
+
+    def forbidding(self, action: str, resource: str) -> Forbid | None:
+        """The rule that stops the act. A forbid is named before a guard, since no flag would lift it."""
+        rules = [rule for above in lineage(resource) for rule in self._forbidden.get(above, ())]
+        if self._patterns and is_path(resource):
+            rules += [rule for rule in self._patterns if globs.covers(rule.resource, resource)]
+        guard = None
+        for rule in rules:
+            if rule.action not in STOPPED_BY[action]:
+                continue
+            if not rule.guard:
+                return rule
+            if not any(given in ALLOWED_BY[action] and within(resource, path) for given, path in rule.lifted):
+                guard = guard or rule
+        return guard

@@ -1,0 +1,19 @@
+"""Hashes that name a derivation or a set by its content."""
+
+import json
+from hashlib import sha256
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def canonical(value: object) -> str:
+    return _canonical(value)
+
+
+def digest(value: object) -> str:
+    """The hash of a JSON value, whatever the order of its keys."""
+    return digest_bytes(_canonical(value).encode())
+
+
+def digest_bytes(data: bytes) -> str:
+    return "sha256:" + sha256(data).hexdigest()

@@ -1,0 +1,74 @@
+"""How resources are spelt, and when one covers another.
+
+A host path is absolute and free of symlinks, and stands for a file or a whole subtree. `private:NAME` is a
+place that exists only for the session. `fd:NAME=PATH` is a pre-opened handle.
+"""
+
+from collections.abc import Container, Iterator
+
+PRIVATE_HOME = "private:home"
+PRIVATE_TMP = "private:tmp"
+PRIVATE_SHM = "private:shm"
+PRIVATE_DEV = "private:dev"
+PRIVATE_PROC = "private:proc"
+PRIVATE = (PRIVATE_HOME, PRIVATE_TMP, PRIVATE_SHM, PRIVATE_DEV, PRIVATE_PROC)
+
+FILE_ACTIONS = ("read", "write", "execute")
+
+# For each action, the granted actions that allow it: write and execute both include read.
+ALLOWED_BY = {
+    "read": ("read", "write", "execute"),
+    "write": ("write",),
+    "execute": ("execute",),
+    "connect": ("connect",),
+    "invoke": ("invoke",),
+}
+# For each action, the forbidden actions that stop it: what is hidden cannot be written or run.
+STOPPED_BY = {
+    "read": ("read",),
+    "write": ("read", "write"),
+    "execute": ("read", "execute"),
+    "connect": ("connect",),
+    "invoke": ("invoke",),
+}
+
+
+def is_path(resource: str) -> bool:
+    return resource.startswith("/")
+
+
+def within(path: str, tree: str) -> bool:
+    """Whether `path` is `tree` or lies beneath it."""
+    return path == tree or path.startswith(tree if tree == "/" else tree + "/")
+
+
+def parent(path: str) -> str:
+    return path.rpartition("/")[0] or "/"
+
+
+def lineage(resource: str) -> Iterator[str]:
+    """The resource, then every resource that covers it, nearest first."""
+    yield resource
+    while is_path(resource) and resource != "/":
+        resource = parent(resource)
+        yield resource
+
+
+def nearest(path: str, trees: Container[str]) -> str | None:
+    """The closest of `trees` that is `path` or lies above it."""
+    for above in lineage(path):
+        if above in trees:
+            return above
+    return None
+
+
+def handle(name: str, path: str) -> str:
+    return f"fd:{name}={path}"
+
+
+def split_handle(resource: str) -> tuple[str, str] | None:
+    """The name and host path of a handle; None for any other resource."""
+    if not resource.startswith("fd:"):
+        return None
+    name, _, path = resource[3:].partition("=")
+    return name, path

@@ -1,0 +1,39 @@
+"""The input to derivation: what each state of a task needs, and what is ruled out."""
+
+from typing import Any, NamedTuple
+
+
+class Need(NamedTuple):
+    """Something that a state requires, with its resource fully resolved."""
+
+    action: str
+    resource: str
+    origin: str = ""  # the file and key, or the flag, that asked for it
+    exact: bool = False  # the operator spelt out this very path, so it lifts a guard
+    arguments: Any = None
+    count: int | None = None  # type: ignore[assignment]
+    time: int | None = None
+
+    @property
+    def bounded(self) -> bool:
+        return self.arguments is not None or self.count is not None or self.time is not None
+
+
+class Forbid(NamedTuple):
+    """A rule that beats every grant. A guard is one that an exact grant lifts."""
+
+    action: str
+    resource: str
+    origin: str = ""
+    guard: bool = False
+    pattern: bool = False  # the resource is a glob
+    lifted: tuple[tuple[str, str], ...] = ()  # the (action, path) grants that a guard gives way to
+
+
+class WorkflowState(NamedTuple):
+    principal: str
+    task_id: str
+    name: str
+    needs: tuple[Need, ...]
+    forbids: tuple[Forbid, ...] = ()
+    next: tuple[str, ...] = ()
