@@ -1,0 +1,48 @@
+"""Signals, deadlines and changes to folders, each as a descriptor or signal that a poll loop can wait for."""
+
+import fcntl
+import os
+import signal
+import time
+from collections.abc import Iterable
+
+from capwrap.kernel.libc import call, words
+
+_SIGINFO_SIZE = 128
+TFD_TIMER_ABSTIME = 1
+
+
+def signalfd(signals: Iterable[int]) -> int:
+    """Block the signals, and return a descriptor that is readable while one is pending."""
+    numbers = set(signals)
+    signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    mask = words(sum(1 << (number - 1) for number in numbers)).ljust(128, b"\0")
+    return call("signalfd", -1, mask, os.O_CLOEXEC | os.O_NONBLOCK)
+
+
+def read_signals(fd: int) -> list[int]:
+    try:
+        data = os.read(fd, 64 * _SIGINFO_SIZE)
+    except BlockingIOError:
+        return []
+    return [int.from_bytes(data[at : at + 4], "little") for at in range(0, len(data), _SIGINFO_SIZE)]
+
+
+def boot_time() -> float:
+    """A clock that nobody can set, and that runs on while the machine sleeps."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def timerfd(deadline: float) -> int:
+    """A descriptor that becomes readable when `boot_time` reaches the deadline."""
+    fd = call("timerfd_create", time.CLOCK_BOOTTIME, os.O_CLOEXEC)
+    call("timerfd_settime", fd, TFD_TIMER_ABSTIME, words(0, 0, int(deadline), int(deadline % 1 * 1e9)), None)
+    return fd
+
+
+def notify_on_change(folder: int) -> None:
+    """Get SIGIO whenever a name in the open folder comes or goes.
+
+    This is dnotify. An inotify instance takes milliseconds to close, and a user may hold only 128.
+    """
+    fcntl.fcntl(folder, fcntl.F_NOTIFY, fcntl.DN_CREATE | fcntl.DN_DELETE | fcntl.DN_MULTISHOT)

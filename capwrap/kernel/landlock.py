@@ -1,0 +1,67 @@
+"""Landlock: one ruleset that handles every file right that the running kernel knows."""
+
+import errno
+
+from capwrap.kernel.libc import call, words
+
+ACCESS_FS_EXECUTE = 1 << 0
+ACCESS_FS_WRITE_FILE = 1 << 1
+ACCESS_FS_READ_FILE = 1 << 2
+ACCESS_FS_READ_DIR = 1 << 3
+ACCESS_FS_REMOVE_DIR = 1 << 4
+ACCESS_FS_REMOVE_FILE = 1 << 5
+ACCESS_FS_MAKE_CHAR = 1 << 6
+ACCESS_FS_MAKE_DIR = 1 << 7
+ACCESS_FS_MAKE_REG = 1 << 8
+ACCESS_FS_MAKE_SOCK = 1 << 9
+ACCESS_FS_MAKE_FIFO = 1 << 10
+ACCESS_FS_MAKE_BLOCK = 1 << 11
+ACCESS_FS_MAKE_SYM = 1 << 12
+ACCESS_FS_REFER = 1 << 13
+ACCESS_FS_TRUNCATE = 1 << 14
+ACCESS_FS_IOCTL_DEV = 1 << 15
+ACCESS_FS_RESOLVE_UNIX = 1 << 16
+SCOPE_ABSTRACT_UNIX_SOCKET = 1 << 0
+SCOPE_SIGNAL = 1 << 1
+
+CREATE_RULESET_VERSION = 1
+RULE_PATH_BENEATH = 1
+
+ABI_REFER = 2
+ABI_SCOPES = 6
+ABI_RESOLVE_UNIX = 9
+_ADDED_IN = {
+    1: ACCESS_FS_REFER - 1,
+    ABI_REFER: ACCESS_FS_REFER,
+    3: ACCESS_FS_TRUNCATE,
+    5: ACCESS_FS_IOCTL_DEV,
+    ABI_RESOLVE_UNIX: ACCESS_FS_RESOLVE_UNIX,
+}
+
+
+def abi_version() -> int:
+    """The running kernel's Landlock ABI; 0 where Landlock is not built in, not enabled or filtered out."""
+    try:
+        return call("landlock_create_ruleset", None, 0, CREATE_RULESET_VERSION)
+    except OSError as error:
+        if error.errno in (errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM):
+            return 0
+        raise
+
+
+class Ruleset:
+    def __init__(self, abi: int) -> None:
+        self._handled = sum(rights for since, rights in _ADDED_IN.items() if abi >= since)
+        scoped = SCOPE_ABSTRACT_UNIX_SOCKET | SCOPE_SIGNAL if abi >= ABI_SCOPES else 0
+        attributes = words(self._handled, 0, scoped)
+        self.fd = call("landlock_create_ruleset", attributes, len(attributes), 0)
+
+    def allow(self, fd: int, access: int, on: str) -> None:
+        """Allow `access` on the inode at `fd` and beneath it."""
+        if access & self._handled:
+            rule = words(access & self._handled) + fd.to_bytes(4, "little")
+            call("landlock_add_rule", self.fd, RULE_PATH_BENEATH, rule, 0, on=on)
+
+
+def restrict_self(ruleset: int) -> None:
+    call("landlock_restrict_self", ruleset, 0)

@@ -1,0 +1,45 @@
+"""Calls into libc, with failures turned into an OSError that names the act and its object."""
+
+import ctypes
+import os
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+# From 424 on, every architecture uses the same numbers. Older C libraries have no wrapper for these.
+_NUMBERS = {
+    "open_tree": 428,
+    "move_mount": 429,
+    "fsopen": 430,
+    "fsconfig": 431,
+    "fsmount": 432,
+    "openat2": 437,
+    "mount_setattr": 442,
+    "landlock_create_ruleset": 444,
+    "landlock_add_rule": 445,
+    "landlock_restrict_self": 446,
+}
+
+
+def call(name: str, *arguments: object, on: str = "") -> int:
+    """Call `name`. Integers are passed at full width, and text as a file name's bytes."""
+    values = [
+        ctypes.c_long(value)
+        if isinstance(value, int)
+        else os.fsencode(value)
+        if isinstance(value, str)
+        else value
+        for value in arguments
+    ]
+    if name in _NUMBERS:
+        result: int = _libc.syscall(ctypes.c_long(_NUMBERS[name]), *values)
+    else:
+        result = getattr(_libc, name)(*values)
+    if result == -1:
+        code = ctypes.get_errno()
+        raise OSError(code, f"{name}{' ' if on else ''}{on}: {os.strerror(code)}")
+    return result
+
+
+def words(*values: int) -> bytes:
+    """A C struct of 64-bit fields. Both supported architectures are little-endian."""
+    return b"".join(value.to_bytes(8, "little") for value in values)

@@ -1,0 +1,105 @@
+"""The descriptor-based mount API (Linux 5.12), and path look-ups that follow no symlink."""
+
+import errno
+import os
+
+from capwrap.kernel.libc import call, words
+
+AT_FDCWD = -100
+AT_EMPTY_PATH = 0x1000
+AT_RECURSIVE = 0x8000
+OPEN_TREE_CLONE = 0x1
+MOVE_MOUNT_F_EMPTY_PATH = 0x4
+MOVE_MOUNT_T_EMPTY_PATH = 0x40
+FSOPEN_CLOEXEC = FSMOUNT_CLOEXEC = 0x1
+FSCONFIG_SET_STRING = 1
+FSCONFIG_CMD_CREATE = 6
+MOUNT_ATTR_RDONLY = 0x1
+MOUNT_ATTR_NOSUID = 0x2
+MOUNT_ATTR_NODEV = 0x4
+MOUNT_ATTR_NOEXEC = 0x8
+MS_REC = 0x4000
+MS_PRIVATE = 0x40000
+MNT_DETACH = 0x2
+UMOUNT_NOFOLLOW = 0x8
+RESOLVE_NO_XDEV = 0x1
+RESOLVE_NO_SYMLINKS = 0x4
+
+
+def open_path(base: int, path: str, flags: int = os.O_PATH, resolve: int = 0) -> int:
+    """Open `path` beneath the folder `base`. A symlink on the way is an error, not a detour."""
+    how = words(flags | os.O_CLOEXEC, 0, resolve | RESOLVE_NO_SYMLINKS)
+    return call("openat2", base, path.lstrip("/") or ".", how, len(how), on=path)
+
+
+def is_mount_point(folder: int, name: str) -> bool:
+    try:
+        os.close(open_path(folder, name, os.O_PATH | os.O_NOFOLLOW, RESOLVE_NO_XDEV))
+    except OSError as error:
+        if error.errno == errno.EXDEV:
+            return True
+        raise
+    return False
+
+
+def clone_tree(fd: int, on: str, recursive: bool = True) -> int:
+    """A detached copy of the tree at `fd`, which must lie in the caller's mount namespace."""
+    flags = OPEN_TREE_CLONE | os.O_CLOEXEC | AT_EMPTY_PATH | (AT_RECURSIVE if recursive else 0)
+    return call("open_tree", fd, "", flags, on=on)
+
+
+def new_filesystem(kind: str, attributes: int, **options: str) -> int:
+    """A detached mount of a fresh file system."""
+    context = call("fsopen", kind, FSOPEN_CLOEXEC, on=kind)
+    try:
+        for key, value in {"source": kind, **options}.items():
+            call("fsconfig", context, FSCONFIG_SET_STRING, key, value, 0, on=f"{kind} {key}={value}")
+        call("fsconfig", context, FSCONFIG_CMD_CREATE, None, None, 0, on=kind)
+        return call("fsmount", context, FSMOUNT_CLOEXEC, attributes, on=kind)
+    finally:
+        os.close(context)
+
+
+def move_mount(tree: int, target: int, on: str) -> None:
+    call("move_mount", tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH, on=on)
+
+
+def mount_setattr(tree: int, on: str, attr_set: int, attr_clr: int = 0, recursive: bool = False) -> None:
+    attributes = words(attr_set, attr_clr, 0, 0)
+    flags = AT_EMPTY_PATH | (AT_RECURSIVE if recursive else 0)
+    call("mount_setattr", tree, "", flags, attributes, len(attributes), on=on)
+
+
+def umount(folder: int, name: str, on: str) -> None:
+    """A plain unmount. It fails with EBUSY while any reference lives, so success proves that none does."""
+    os.fchdir(folder)
+    try:
+        call("umount2", name, UMOUNT_NOFOLLOW, on=on)
+    finally:
+        os.chdir("/")
+
+
+def make_all_private() -> None:
+    call("mount", None, "/", None, MS_REC | MS_PRIVATE, None, on="/")
+
+
+def pivot_into(tree: int) -> None:
+    """Make the detached `tree` the root of this mount namespace, and drop everything else from it."""
+    old = os.open("/", os.O_PATH)
+    try:
+        move_mount(tree, old, "/")
+    finally:
+        os.close(old)
+    os.fchdir(tree)
+    call("pivot_root", ".", ".")
+    call("umount2", ".", MNT_DETACH, on="the old root")
+    os.chdir("/")
+
+
+def mount_points(proc_self: int) -> list[str]:
+    """Every mount point in the caller's namespace, given a descriptor of its folder in /proc."""
+    with open(os.open("mountinfo", os.O_RDONLY, dir_fd=proc_self), "rb") as file:
+        points = [line.split(b" ")[4] for line in file]
+    for escaped, plain in ((b"\\040", b" "), (b"\\011", b"\t"), (b"\\012", b"\n"), (b"\\134", b"\\")):
+        points = [point.replace(escaped, plain) for point in points]
+    return [os.fsdecode(point) for point in points]

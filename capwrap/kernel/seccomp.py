@@ -1,0 +1,109 @@
+"""Two seccomp filters: an allow-list of calls, and refusals of some of those by argument.
+
+The kernel runs both and takes the stricter answer, which lets each read as a plain list. Importing
+pyseccomp is slow, so `compile_filters` is meant to be cached under `fingerprint`.
+"""
+
+import ctypes
+import errno
+import os
+import signal
+from typing import Any
+
+from capwrap.kernel import namespaces, syscalls
+from capwrap.kernel.libc import call, words
+
+PR_SET_SECCOMP = 22
+SECCOMP_MODE_FILTER = 2
+TIOCSTI = 0x5412
+TIOCLINUX = 0x541C
+TIOCSETD = 0x5423
+PRIO_PGRP = 1
+IOPRIO_WHO_PGRP = 2
+AF_UNIX, AF_INET, AF_INET6, AF_NETLINK = 1, 2, 10, 16
+
+ARCHITECTURES = tuple(syscalls.ALLOWED_ON)
+_INT = 0xFFFFFFFF  # the kernel ignores the upper half of an int argument, so a filter must too
+_NEW_NAMESPACE = (
+    namespaces.CLONE_NEWNS,
+    namespaces.CLONE_NEWCGROUP,
+    namespaces.CLONE_NEWUTS,
+    namespaces.CLONE_NEWIPC,
+    namespaces.CLONE_NEWUSER,
+    namespaces.CLONE_NEWPID,
+    namespaces.CLONE_NEWNET,
+)
+_JOB_CONTROL = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT, signal.SIGWINCH)
+
+
+def fingerprint(machine: str, shield_group: bool) -> bytes:
+    """Everything that the compiled filters depend on: the arguments, and the code of the rules."""
+    parts = [f"{machine} {shield_group}".encode()]
+    for path in (__file__, syscalls.__file__):
+        with open(path, "rb") as file:
+            parts.append(file.read())
+    return b"\0".join(parts)
+
+
+def compile_filters(machine: str, shield_group: bool) -> list[bytes]:
+    """BPF programs for `machine`. `shield_group` stands in for Landlock's signal scope where that is absent."""
+    import pyseccomp
+
+    allow_list = _new_filter(pyseccomp, machine, pyseccomp.ERRNO(errno.ENOSYS))
+    for name in (syscalls.ALLOWED + syscalls.ALLOWED_ON[machine]).split():
+        allow_list.add_rule(pyseccomp.ALLOW, name)
+    for name, number in syscalls.ALLOWED_BY_NUMBER.items():
+        if machine == os.uname().machine:
+            allow_list.add_rule(pyseccomp.ALLOW, number)
+        elif pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name) == number:
+            allow_list.add_rule(pyseccomp.ALLOW, name)  # libseccomp carries a call across by name alone
+    for name in syscalls.NOT_PERMITTED.split():
+        allow_list.add_rule(pyseccomp.ERRNO(errno.EPERM), name)
+    refusals = _new_filter(pyseccomp, machine, pyseccomp.ALLOW)
+    _refuse_by_argument(pyseccomp, refusals, shield_group)
+    return [_export(refusals), _export(allow_list)]
+
+
+def install(program: bytes) -> None:
+    """Add a filter to this process. It needs no_new_privs, and cannot be taken off."""
+    instructions = ctypes.create_string_buffer(program, len(program))
+    sock_fprog = words(len(program) // 8, ctypes.addressof(instructions))
+    call("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, sock_fprog, 0, 0, on="PR_SET_SECCOMP")
+
+
+def _new_filter(library: Any, machine: str, default: int) -> Any:
+    rules = library.SyscallFilter(default)
+    rules.set_attr(library.Attr.ACT_BADARCH, library.KILL_PROCESS)
+    if machine != os.uname().machine:
+        rules.add_arch(getattr(library.Arch, machine.upper()))
+        rules.remove_arch(library.Arch.NATIVE)
+    return rules
+
+
+def _refuse_by_argument(library: Any, rules: Any, shield_group: bool) -> None:
+    def equal(position: int, value: int, mask: int = _INT) -> Any:
+        return library.Arg(position, library.MASKED_EQ, mask, value)
+
+    refuse, no_family = library.ERRNO(errno.EPERM), library.ERRNO(errno.EAFNOSUPPORT)
+    for flag in _NEW_NAMESPACE:
+        rules.add_rule(refuse, "clone", equal(0, flag, flag))
+    for request in (TIOCSTI, TIOCLINUX, TIOCSETD):
+        rules.add_rule(refuse, "ioctl", equal(1, request))
+    # Some families, such as AF_VSOCK, reach out of a network namespace.
+    for name in ("socket", "socketpair"):
+        rules.add_rule(no_family, name, library.Arg(0, library.GT, AF_NETLINK))
+        for family in sorted(set(range(AF_NETLINK)) - {AF_UNIX, AF_INET, AF_INET6}):
+            rules.add_rule(no_family, name, library.Arg(0, library.EQ, family))
+    # At a terminal, "my process group" takes in processes outside the pid namespace.
+    rules.add_rule(refuse, "setpriority", equal(0, PRIO_PGRP), equal(1, 0))
+    rules.add_rule(refuse, "ioprio_set", equal(0, IOPRIO_WHO_PGRP), equal(1, 0))
+    if shield_group:
+        for number in sorted(set(range(1, signal.NSIG)) - set(_JOB_CONTROL)):
+            rules.add_rule(refuse, "kill", equal(0, 0), equal(1, number))
+
+
+def _export(rules: Any) -> bytes:
+    with open(os.memfd_create("filter"), "w+b") as file:
+        rules.export_bpf(file)
+        file.seek(0)
+        return file.read()
