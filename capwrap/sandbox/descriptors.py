@@ -1,0 +1,98 @@
+"""The descriptors that the command inherits, and the Landlock ruleset that goes with them.
+
+A descriptor remembers the mount that it was opened through. One from the host would let `..` lead into the
+host's tree, and fchmod change a host device, so handles and devices are opened through the sandbox's mounts.
+"""
+
+import fcntl
+import os
+import stat
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.kernel import landlock, mounts
+from capwrap.kernel.mounts import MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY
+from capwrap.sandbox import nodes, rules
+from capwrap.sandbox.attic import INERT, Attic, identity
+from capwrap.sandbox.layout import ON_HOST, ON_SKELETON, Handle, Plan
+
+_STREAMS = ("stdin", "stdout", "stderr")
+_MEMORY_DEVICES = 1  # the major number of /dev/null and its kin
+_PTY_MASTER = os.makedev(5, 2)
+
+
+def open_handle(attic: Attic, handle: Handle) -> int:
+    (tree,) = attic.clone_from_host([handle.path])
+    if tree is None:
+        raise CapwrapError(f"--fd {handle.name}: {handle.path} has gone")
+    mounts.mount_setattr(
+        tree, handle.path, INERT | (0 if handle.writable else MOUNT_ATTR_RDONLY), recursive=True
+    )
+    name = attic.keep(tree, handle.folder)
+    os.close(tree)
+    flags = os.O_RDWR | os.O_APPEND if handle.writable and not handle.folder else os.O_RDONLY
+    try:
+        return mounts.open_path(attic.folder, name, flags)
+    except OSError as error:
+        raise CapwrapError(f"--fd {handle.name}: {handle.path}: {os.strerror(error.errno or 0)}") from None
+
+
+def adopt_stdio(attic: Attic, stdio: list[int]) -> list[int]:
+    adopted = []
+    for name, fd in zip(_STREAMS, stdio, strict=True):
+        found = os.fstat(fd)
+        if stat.S_ISDIR(found.st_mode):
+            raise CapwrapError(
+                f"{name} is a folder, which would open all of it to the command; use --fd or --read"
+            )
+        reopenable = os.major(found.st_rdev) == _MEMORY_DEVICES or (
+            os.isatty(fd) and found.st_rdev != _PTY_MASTER
+        )
+        if stat.S_ISCHR(found.st_mode) and reopenable and (reopened := _reopen_device(attic, fd)) is not None:
+            os.close(fd)
+            fd = reopened
+        adopted.append(fd)
+    return adopted
+
+
+def _reopen_device(attic: Attic, fd: int) -> int | None:
+    """None where the device has no name here, or belongs to someone else."""
+    found = os.fstat(fd)
+    same = found.st_dev, found.st_ino
+    path = os.readlink(f"fd/{fd}", dir_fd=attic.proc_self)
+    base, name = attic.root, path if identity(attic.root, path) == same else "/dev/console"
+    if identity(base, name) != same:
+        (tree,) = attic.clone_from_host([path]) if identity(attic.host, path) == same else (None,)
+        if tree is None:
+            return None
+        mounts.mount_setattr(tree, path, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC)
+        if os.isatty(fd) and not identity(base, name):  # so that ttyname() finds it
+            nodes.make_mount_point(attic.skeleton, name, False, 0)
+            attic.attach(tree, base, name)
+        else:
+            base, name = attic.folder, attic.keep(tree, False)
+        os.close(tree)
+    try:
+        return mounts.open_path(base, name, fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE | os.O_NOCTTY)
+    except OSError:
+        return None
+
+
+def build_ruleset(attic: Attic, plan: Plan, stdio: list[int], abi: int) -> int:
+    ruleset = landlock.Ruleset(abi)
+    for rule in plan.rules:
+        if rule.where == ON_SKELETON:
+            fd = nodes.make_folders(attic.skeleton, rule.path)
+        else:
+            fd = mounts.open_path(attic.host if rule.where == ON_HOST else attic.root, rule.path)
+        ruleset.allow(fd, rule.access, rule.path)
+        os.close(fd)
+    for name, fd in zip(_STREAMS, stdio, strict=True):  # /dev/stdout opens the file behind it afresh
+        found = os.fstat(fd)
+        if stat.S_ISREG(found.st_mode) or stat.S_ISFIFO(found.st_mode):
+            mode = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
+            access = {os.O_RDONLY: rules.READ_FILE, os.O_WRONLY: rules.WRITE_FILE & ~rules.READ_FILE}
+            try:
+                ruleset.allow(fd, access.get(mode, rules.WRITE_FILE), name)
+            except OSError:  # a pipe or a memfd, which Landlock leaves alone
+                pass
+    return ruleset.fd

@@ -1,0 +1,36 @@
+"""The seccomp programs for this host, compiled once and then read from a cache."""
+
+import os
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.authority.provenance import digest_bytes
+from capwrap.kernel import landlock, seccomp
+
+
+def load_filters(cache: str, machine: str, landlock_abi: int) -> list[str]:
+    """The programs in hex. `cache` is a folder that no session can reach."""
+    shield_group = landlock_abi < landlock.ABI_SCOPES
+    key = seccomp.fingerprint(machine, shield_group)
+    path = f"{cache}/seccomp-{digest_bytes(key)[-32:]}"
+    try:
+        with open(path, "rb") as file:
+            checksum, _, text = file.read().partition(b"\n")
+        if checksum == digest_bytes(key + text).encode():
+            return text.decode().split()
+    except OSError:
+        pass
+    try:
+        programs = [program.hex() for program in seccomp.compile_filters(machine, shield_group)]
+    except (ImportError, OSError, RuntimeError, ValueError) as error:
+        raise CapwrapError(
+            f"cannot compile the seccomp filter ({error}); is libseccomp2 installed?"
+        ) from None
+    text = "\n".join(programs).encode()
+    try:
+        os.makedirs(cache, 0o700, exist_ok=True)
+        with open(draft := f"{path}.{os.getpid()}", "wb") as output:
+            output.write(digest_bytes(key + text).encode() + b"\n" + text)
+        os.rename(draft, path)
+    except OSError:  # the next launch compiles again
+        pass
+    return programs

@@ -1,0 +1,153 @@
+"""Init: process 1 of the sandbox. It starts the command, passes signals on, and reaps.
+
+It gives up its capabilities and takes the seccomp filters before the command exists. Landlock is applied in
+the command's own process, so that init stands outside that domain and cannot be traced or signalled from it.
+"""
+
+import errno
+import fcntl
+import os
+import resource
+import select
+import signal
+from typing import NoReturn
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.kernel import events, landlock, mounts, namespaces, process, seccomp
+from capwrap.sandbox.attic import INERT
+from capwrap.sandbox.link import Command, Link, describe
+
+_OWN_PROCESSES = 2  # the keeper and init count against the same limit
+_NO_PROC = (
+    "this host allows namespaces but not a fresh /proc ({}), as in a container that masks parts of its own; "
+    "`capwrap doctor` says what to change"
+)
+
+
+def main(keeper: Link) -> NoReturn:
+    try:
+        process.die_with_parent(signal.SIGKILL)
+        process.forget_launch("capwrap-init")
+        keeper.send("ready", {}, [proc := _new_proc()])
+        os.close(proc)
+        if message := keeper.receive():
+            command, (namespace, *fds) = Command(**message[1]), message[2]
+            _confine_self(command, namespace)
+            children = events.signalfd([signal.SIGCHLD])
+            pid, exec_error = _spawn(command, fds)
+            keeper.send("done", {"errno": exec_error})
+            keeper.send("exited", {"code": _tend(keeper, pid, children)})
+    except BaseException as error:
+        keeper.send("failed", {"message": describe(error)})
+    finally:
+        os._exit(0)
+
+
+def _new_proc() -> int:
+    """Read-only, so that neither /proc/sys nor any /proc/PID/mem can be written."""
+    try:
+        return mounts.new_filesystem("proc", INERT | mounts.MOUNT_ATTR_RDONLY)
+    except OSError as error:
+        raise CapwrapError(_NO_PROC.format(describe(error))) from None
+
+
+def _confine_self(command: Command, namespace: int) -> None:
+    if command.processes and os.getuid() == 0:  # RLIMIT_NPROC does not bind root
+        namespaces.limit_pids(command.processes)
+    namespaces.setns(namespace)
+    os.close(namespace)
+    if not command.at_terminal:
+        os.setsid()
+    process.drop_privileges()
+    for program in command.filters:
+        seccomp.install(bytes.fromhex(program))
+
+
+def _spawn(command: Command, fds: list[int]) -> tuple[int, int]:
+    """The command's pid, and the errno of its execve if that failed."""
+    reader, writer = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            writer = fcntl.fcntl(writer, fcntl.F_DUPFD_CLOEXEC, len(fds))
+            _confine_command(command, fds, writer)
+            report = str(_execute(command))
+        except BaseException as error:
+            report = describe(error)
+        os.write(writer, os.fsencode(report))
+        os._exit(1)
+    # The command was not there to share these, so they must not be taken for signals that it has had.
+    while signal.sigtimedwait(set(signal.sigpending()) - {signal.SIGCHLD}, 0):
+        pass
+    for fd in (*fds, writer):
+        os.close(fd)
+    report = os.fsdecode(os.read(reader, 4096))
+    os.close(reader)
+    if report and not report.isdecimal():
+        raise CapwrapError(report)
+    return pid, int(report or 0)
+
+
+def _confine_command(command: Command, fds: list[int], spared: int) -> None:
+    os.chdir(command.cwd)
+    os.umask(command.umask)
+    if command.landlock_abi:
+        landlock.restrict_self(fds.pop())
+    for number, fd in enumerate([fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(fds)) for fd in fds]):
+        os.dup2(fd, number)
+    process.close_all_but([*range(len(fds)), spared])
+    if command.processes:
+        _lower(resource.RLIMIT_NPROC, command.processes + _OWN_PROCESSES)
+    if command.open_files:
+        _lower(resource.RLIMIT_NOFILE, command.open_files)
+    for number in (
+        signal.SIGPIPE,
+        signal.SIGXFSZ,
+    ):  # the interpreter ignores these, and execve would keep that
+        signal.signal(number, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def _lower(limit: int, value: int) -> None:
+    soft, hard = (
+        value if now == resource.RLIM_INFINITY else min(now, value) for now in resource.getrlimit(limit)
+    )
+    resource.setrlimit(limit, (soft, hard))
+
+
+def _execute(command: Command) -> int:
+    try:
+        os.execve(command.program, command.argv, command.env)
+    except OSError as error:
+        code = error.errno or errno.EIO
+    if code == errno.ENOEXEC:  # a script without #!, which execvp gives to the shell
+        try:
+            os.execve("/bin/sh", ["sh", command.program, *command.argv[1:]], command.env)
+        except OSError:
+            pass
+    return code
+
+
+def _tend(keeper: Link, pid: int, children: int) -> int:
+    """Reap until the command ends, and return its status as a shell would."""
+    while True:
+        ready, _, _ = select.select([keeper.fileno(), children], [], [])
+        if keeper.fileno() in ready:
+            if not (message := keeper.receive()):
+                return 128 + signal.SIGKILL
+            _pass_on(message[1]["number"], pid)
+        events.read_signals(children)
+        while (changed := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+            if changed[0] != pid:
+                continue
+            if not os.WIFSTOPPED(changed[1]):
+                code = os.waitstatus_to_exitcode(changed[1])
+                return code if code >= 0 else 128 - code
+            keeper.send("stopped", {"number": os.WSTOPSIG(changed[1])})
+
+
+def _pass_on(number: int, pid: int) -> None:
+    """Deliver a signal once. If init got it too, it went to the process group, and the command has had it."""
+    if not (signal.sigtimedwait({number}, 0) and os.getpgid(pid) == os.getpgrp()):
+        os.kill(pid, number)

@@ -1,0 +1,146 @@
+"""The keeper: the process that holds a sandbox's mount rights, and outlives everything in it.
+
+It is forked before the supervisor reads any secret. It stays outside the pid namespace, where nothing
+confined can see it. It ends the sandbox when the supervisor's socket closes, when anything goes wrong, and
+when the time is up, even if the supervisor has been stopped.
+"""
+
+import os
+import resource
+import select
+import signal
+import sys
+from typing import Any, NoReturn
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.kernel import events, mounts, namespaces, process
+from capwrap.sandbox import descriptors, init
+from capwrap.sandbox.attic import Attic
+from capwrap.sandbox.layout import Plan
+from capwrap.sandbox.link import Command, Link, Message, describe
+from capwrap.sandbox.tree import Tree
+from capwrap.sandbox.watch import Watch
+
+_NO_NAMESPACES = (
+    "this host does not let this user make namespaces ({}). In a container, or under Ubuntu's AppArmor "
+    "restriction, they must be allowed first; `capwrap doctor` says how"
+)
+
+
+def main(supervisor: Link, to_init: Link, from_init: Link) -> NoReturn:
+    init_pid = 0
+    try:
+        _leave_supervisor([supervisor, to_init, from_init])
+        _enter_namespaces()
+        if (init_pid := os.fork()) == 0:
+            supervisor.close()
+            to_init.close()
+            init.main(from_init)
+        from_init.close()
+        last_words = _Keeper(supervisor, to_init).serve()
+    except BaseException as error:
+        last_words = "failed", {"message": describe(error)}
+    try:
+        if init_pid:  # once init is reaped, the kernel has ended every process in its namespace
+            os.kill(init_pid, signal.SIGKILL)
+            os.waitpid(init_pid, 0)
+        supervisor.send(*last_words)
+        if last_words[1].get("expired"):
+            os.kill(os.getppid(), signal.SIGCONT)
+    finally:
+        os._exit(0)
+
+
+def _leave_supervisor(links: list[Link]) -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGSYS + 1))
+    process.forget_launch("capwrap-keeper")
+    # Soon every path leads to files that the agent can write, and this process has capabilities.
+    sys.meta_path.clear()
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in (0, 1, 2):
+        os.dup2(null, fd)
+    process.close_all_but([0, 1, 2, *(link.fileno() for link in links)])
+    os.chdir("/")
+    os.umask(0)
+
+
+def _enter_namespaces() -> None:
+    try:
+        namespaces.unshare_all()
+        mounts.make_all_private()
+    except OSError as error:
+        raise CapwrapError(_NO_NAMESPACES.format(describe(error))) from None
+    process.forbid_dumping()  # not before: it would make uid_map unwritable
+
+
+class _Keeper:
+    def __init__(self, supervisor: Link, to_init: Link) -> None:
+        self._supervisor, self._init = supervisor, to_init
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        namespaces.raise_loopback()
+        self._attic = Attic()
+        (proc,) = self._hear_init("ready")[2]
+        self._attic.attach_proc(proc)
+        self._tree = Tree(self._attic)
+        self._watch = Watch(self._attic, self._tree)
+        self._changes = events.signalfd([signal.SIGIO])
+        self._timer = -1
+        self._poll = select.poll()
+        for fd in (supervisor.fileno(), to_init.fileno(), self._changes):
+            self._poll.register(fd, select.POLLIN)
+
+    def serve(self) -> tuple[str, dict[str, Any]]:
+        """Work until the sandbox is to end, and return what to tell the supervisor once it has."""
+        while True:
+            for fd, _ in self._poll.poll():
+                if fd == self._timer:
+                    return "exited", {"expired": True}
+                if fd == self._changes:
+                    events.read_signals(fd)
+                    self._mend()
+                elif fd == self._init.fileno():
+                    kind, body, _ = self._hear_init("stopped", "exited")
+                    if kind == "exited":
+                        return kind, body
+                    self._supervisor.send(kind, body)
+                elif not (message := self._supervisor.receive()) or message[0] == "end":
+                    return "exited", {"code": 128 + signal.SIGKILL}
+                else:
+                    self._obey(*message)
+
+    def _obey(self, kind: str, body: dict[str, Any], fds: list[int]) -> None:
+        if kind == "signal":
+            self._init.send(kind, body)
+            return
+        if kind == "apply":
+            self._tree.apply(Plan.from_dict(body))
+            self._watch.follow_plan()
+            self._mend()
+            self._supervisor.send("done")
+        else:
+            self._supervisor.send("done", self._start(Command(**body), fds))
+
+    def _start(self, command: Command, stdio: list[int]) -> dict[str, Any]:
+        plan = self._tree.plan
+        stdio = descriptors.adopt_stdio(self._attic, stdio)
+        handed = stdio + [descriptors.open_handle(self._attic, handle) for handle in plan.handles]
+        if command.landlock_abi:
+            handed.append(descriptors.build_ruleset(self._attic, plan, stdio, command.landlock_abi))
+        os.setsid()  # out of reach of the terminal's job control, so that the deadline holds
+        self._timer = events.timerfd(command.deadline)
+        self._poll.register(self._timer, select.POLLIN)
+        self._init.send("start", command._asdict(), [self._attic.namespace, *handed])
+        for fd in handed:
+            os.close(fd)
+        return self._hear_init("done")[1]
+
+    def _mend(self) -> None:
+        for path, exposed in self._watch.mend():
+            self._supervisor.send("restored", {"path": path, "exposed": exposed})
+
+    def _hear_init(self, *expected: str) -> Message:
+        message = self._init.receive()
+        if message is None or message[0] not in expected:
+            raise CapwrapError(message[1].get("message", "") if message else "the sandbox's init was killed")
+        return message

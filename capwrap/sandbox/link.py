@@ -1,0 +1,38 @@
+"""How the sandbox's processes talk. The supervisor supplies the channels."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from capwrap.authority.errors import CapwrapError
+
+Message = tuple[str, dict[str, Any], list[int]]
+
+
+class Link(Protocol):
+    def fileno(self) -> int: ...
+    def close(self) -> None: ...
+    def send(self, kind: str, body: dict[str, Any] | None = None, fds: Sequence[int] = ()) -> bool: ...
+    def receive(self) -> Message | None: ...
+
+
+class Command(NamedTuple):
+    """All that init needs to start the command."""
+
+    program: str
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    umask: int
+    at_terminal: bool  # stay in the caller's process group, as job control expects
+    processes: int | None
+    open_files: int | None
+    filters: list[str]  # seccomp programs, in hex
+    landlock_abi: int
+    deadline: float  # on the boot clock
+
+
+def describe(error: BaseException) -> str:
+    """An error as one line for the supervisor to show."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) if isinstance(error, CapwrapError | OSError) else f"internal error: {error!r}"

@@ -1,0 +1,65 @@
+"""The Landlock rules that stand behind the mounts.
+
+A Landlock domain can never be widened, so the rules hold the ceiling: every state at once. They bind
+inodes, so a single file, which the host may replace, also takes a rule from the folder above it.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from capwrap.authority import resources
+from capwrap.authority.host import Host
+from capwrap.authority.policy import Policy
+from capwrap.kernel import landlock
+from capwrap.sandbox.layout import INSIDE, ON_HOST, ON_SKELETON, Rule
+
+READ_FILE = landlock.ACCESS_FS_READ_FILE
+WRITE_FILE = READ_FILE | landlock.ACCESS_FS_WRITE_FILE | landlock.ACCESS_FS_TRUNCATE
+_CHANGE_FOLDER = (
+    landlock.ACCESS_FS_REMOVE_DIR
+    | landlock.ACCESS_FS_REMOVE_FILE
+    | landlock.ACCESS_FS_MAKE_DIR
+    | landlock.ACCESS_FS_MAKE_REG
+    | landlock.ACCESS_FS_MAKE_SOCK
+    | landlock.ACCESS_FS_MAKE_FIFO
+    | landlock.ACCESS_FS_MAKE_SYM
+    | landlock.ACCESS_FS_REFER
+)
+_ON_FILE = {"read": READ_FILE, "write": WRITE_FILE, "execute": READ_FILE | landlock.ACCESS_FS_EXECUTE}
+_ON_FOLDER = {
+    action: access | landlock.ACCESS_FS_READ_DIR | (_CHANGE_FOLDER if action == "write" else 0)
+    for action, access in _ON_FILE.items()
+}
+_ALWAYS = (
+    Rule(INSIDE, "/", landlock.ACCESS_FS_READ_DIR),
+    Rule(INSIDE, "/proc", READ_FILE),
+    Rule(INSIDE, "/dev", WRITE_FILE | landlock.ACCESS_FS_IOCTL_DEV),
+)
+
+
+def landlock_rules(ceiling: Sequence[Policy], host: Host, places: dict[str, str]) -> tuple[Rule, ...]:
+    paths = {resource: path for path, resource in places.items()}
+    held = {(each.action, each.resource) for policy in ceiling for each in policy.capabilities}
+    merged: dict[tuple[str, str], int] = {}
+    for action, resource in held:
+        for where, path, access in _rules(action, resource, ceiling, host, paths):
+            merged[where, path] = merged.get((where, path), 0) | access
+    return _ALWAYS + tuple(Rule(where, path, access) for (where, path), access in sorted(merged.items()))
+
+
+def _rules(
+    action: str, resource: str, ceiling: Sequence[Policy], host: Host, places: dict[str, str]
+) -> Iterator[Rule]:
+    if resource in places:
+        yield Rule(INSIDE, places[resource], _ON_FOLDER[action])
+        return
+    handle = resources.split_handle(resource)
+    path = handle[1] if handle else resource
+    if path not in host.folders:
+        return
+    yield Rule(ON_HOST, path, (_ON_FOLDER if host.folders[path] else _ON_FILE)[action])
+    folder = resources.parent(path)
+    if not (host.folders[path] or handle or folder == "/"):
+        access = _ON_FILE[action] & WRITE_FILE
+        yield Rule(ON_SKELETON, folder, access)
+        if any(policy.allows("read", folder) for policy in ceiling):
+            yield Rule(ON_HOST, folder, access)

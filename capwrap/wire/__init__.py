@@ -1,0 +1,1 @@
+"""The control messages between capwrap's processes, and the table of who may send which."""

@@ -1,0 +1,99 @@
+"""One end of a conversation: length-prefixed JSON on a Unix socket, with descriptors alongside."""
+
+import _socket  # the `socket` module would add two milliseconds to every launch
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.wire.messages import MAX_BYTES, MAY_SEND, VERSION
+
+Message = tuple[str, dict[str, Any], list[int]]  # kind, body, descriptors
+
+_HEADER = 4
+_FD = 4
+
+
+class ProtocolError(CapwrapError):
+    """The other end sent something that its role may not."""
+
+
+class Channel:
+    def __init__(self, fd: int, me: str, peer: str) -> None:
+        """Take over the socket `fd`."""
+        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
+        self._socket.setblocking(True)
+        self._peer = peer
+        self._outgoing, self._incoming = MAY_SEND[me, peer], MAY_SEND[peer, me]
+
+    @classmethod
+    def pair(cls, first: str, second: str) -> tuple["Channel", "Channel"]:
+        left, right = _socket.socketpair()
+        return cls(left.detach(), first, second), cls(right.detach(), second, first)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def send(self, kind: str, body: dict[str, Any] | None = None, fds: Sequence[int] = ()) -> bool:
+        """Send a message. False means that the other end has gone."""
+        if len(fds) > self._outgoing.get(kind, -1):
+            raise ProtocolError(f'"{kind}" with {len(fds)} descriptors may not be sent to the {self._peer}')
+        data = json.dumps([VERSION, kind, body or {}]).encode()
+        if len(data) > MAX_BYTES:
+            raise ProtocolError(f'"{kind}" is larger than {MAX_BYTES} bytes')
+        packed = b"".join(fd.to_bytes(_FD, "little") for fd in fds)
+        rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)] if fds else []
+        frame = len(data).to_bytes(_HEADER, "little") + data
+        try:
+            sent = self._socket.sendmsg([frame], rights, _socket.MSG_NOSIGNAL)
+            if sent < len(frame):
+                self._socket.sendall(frame[sent:], _socket.MSG_NOSIGNAL)
+        except ConnectionError:
+            return False
+        return True
+
+    def receive(self) -> Message | None:
+        """The next message, or None once the other end has gone."""
+        fds: list[int] = []
+        try:
+            length = int.from_bytes(self._read(_HEADER, fds), "little")
+            if length > MAX_BYTES:
+                raise ProtocolError(f"the {self._peer} sent more than {MAX_BYTES} bytes at once")
+            return self._check(self._read(length, fds), fds)
+        except BaseException as error:
+            for fd in fds:
+                os.close(fd)
+            if isinstance(error, EOFError | ConnectionError):
+                return None
+            raise
+
+    def _read(self, size: int, fds: list[int]) -> bytes:
+        room = _socket.CMSG_SPACE(_FD * max(self._incoming.values(), default=0))
+        data = b""
+        while len(data) < size:
+            chunk, extra, flags, _ = self._socket.recvmsg(size - len(data), room, _socket.MSG_CMSG_CLOEXEC)
+            for _, _, packed in extra:
+                fds += [int.from_bytes(packed[at : at + _FD], "little") for at in range(0, len(packed), _FD)]
+            if flags & _socket.MSG_CTRUNC:
+                raise ProtocolError(f"the {self._peer} sent more descriptors than could be taken")
+            if not chunk:
+                raise EOFError
+            data += chunk
+        return data
+
+    def _check(self, data: bytes, fds: list[int]) -> Message:
+        try:
+            version, kind, body = json.loads(data)
+        except (ValueError, TypeError, RecursionError):
+            raise ProtocolError(f"the {self._peer} sent a malformed message") from None
+        if version != VERSION:
+            raise ProtocolError(f"the {self._peer} is from another release of capwrap")
+        if not (
+            isinstance(kind, str) and isinstance(body, dict) and len(fds) <= self._incoming.get(kind, -1)
+        ):
+            raise ProtocolError(f'the {self._peer} may not send "{kind}" with {len(fds)} descriptors')
+        return kind, body, fds
