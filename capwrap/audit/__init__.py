@@ -1,0 +1,1 @@
+"""The ledger: writing it, reading it and checking it."""

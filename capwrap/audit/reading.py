@@ -1,0 +1,72 @@
+"""Reading a ledger back, and checking its chain."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from capwrap.audit.ledger import GENESIS, HASH_FIELD, VERSION
+from capwrap.authority.errors import CapwrapError
+from capwrap.authority.provenance import digest_bytes
+
+COMMON = ("v", "seq", "time", "session", "parent", "task_id", "state", "kind", "prev", "hash")
+MAX_LINE = 32 << 20
+
+
+class BrokenLedger(CapwrapError):
+    """The file could be read, and is not what its session wrote."""
+
+
+class Verified(NamedTuple):
+    records: int
+    head: str
+
+
+def read(path: str) -> Iterator[tuple[bytes, dict[str, Any]]]:
+    """Each line with its record, up to the first line that is not a record."""
+    try:
+        with open(path, "rb") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), b""), 1):
+                yield line, _parse(line, f"{path}: line {number}")
+    except OSError as error:
+        raise CapwrapError(f"{path}: {error.strerror}") from None
+
+
+def verify(path: str, kept_head: str | None = None) -> Verified:
+    """Raise BrokenLedger at the first edited, dropped or reordered record, or if the end is missing."""
+    count, head, kind = 0, GENESIS, None
+    for line, record in read(path):
+        where = f"{path}: line {count + 1}"
+        body, _, tail = line.rpartition(HASH_FIELD)
+        if tail != digest_bytes(body + b"}").encode() + b'"}\n':
+            raise BrokenLedger(f"{where}: the record was edited (its hash does not match)")
+        if record["seq"] != count:
+            raise BrokenLedger(
+                f"{where}: a record was dropped or reordered (seq {record['seq']}, expected {count})"
+            )
+        if record["prev"] != head:
+            raise BrokenLedger(f"{where}: the chain is broken; this record or the one before it was replaced")
+        if kind == "end":
+            raise BrokenLedger(f"{where}: a record follows the session's end")
+        count, head, kind = count + 1, record["hash"], record["kind"]
+    if kind != "end":
+        raise BrokenLedger(
+            f"{path}: the end is missing after {count} sound records; "
+            "the session is still running or was killed, or the file was cut short"
+        )
+    if kept_head is not None and kept_head.removeprefix("sha256:") != head.removeprefix("sha256:"):
+        raise BrokenLedger(f"{path}: the chain was rewritten: its head is {head}, not {kept_head}")
+    return Verified(count, head)
+
+
+def _parse(line: bytes, where: str) -> dict[str, Any]:
+    if not line.endswith(b"\n"):
+        raise BrokenLedger(f"{where}: the record is cut short, so the end is missing")
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        raise BrokenLedger(f"{where}: not a ledger record; it was edited, or this is not a ledger") from None
+    if not isinstance(record, dict) or not all(key in record for key in COMMON):
+        raise BrokenLedger(f"{where}: not a ledger record; it was edited, or this is not a ledger")
+    if record["v"] != VERSION:
+        raise BrokenLedger(f"{where}: format version {record['v']}; this release reads version {VERSION}")
+    return record

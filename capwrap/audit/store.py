@@ -1,0 +1,81 @@
+"""Where capwrap keeps its own files, and how a session's name leads to its ledger."""
+
+import os
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from capwrap.authority.errors import CapwrapError
+
+_SUFFIX = ".jsonl"
+
+
+class Store(NamedTuple):
+    root: str
+
+    @classmethod
+    def of(cls, environ: Mapping[str, str], home: str) -> "Store":
+        base = environ.get("XDG_STATE_HOME", "")
+        return cls(os.path.realpath(f"{base if base.startswith('/') else home + '/.local/state'}/capwrap"))
+
+    @property
+    def cache(self) -> str:
+        return f"{self.root}/cache"
+
+    @property
+    def homes(self) -> str:
+        return f"{self.root}/homes"
+
+    def ledger(self, session: str) -> str:
+        return f"{self.root}/ledgers/{session}{_SUFFIX}"
+
+    def create(self) -> None:
+        try:
+            os.makedirs(self.root, 0o700, exist_ok=True)
+            os.makedirs(f"{self.root}/ledgers", 0o700, exist_ok=True)
+            owner = os.stat(self.root).st_uid
+        except OSError as error:
+            raise CapwrapError(
+                f"cannot make capwrap's state folder {self.root}: {error.strerror}. "
+                "Set XDG_STATE_HOME to a folder that you can write"
+            ) from None
+        if owner != os.geteuid():
+            raise CapwrapError(
+                f"capwrap's state folder {self.root} belongs to another user. Set XDG_STATE_HOME to one of your own"
+            )
+
+    def register(self, session: str, ledger: str, name: str | None) -> None:
+        """Make the ledger findable by the session's id and name. A name leads to its latest session."""
+        try:
+            if ledger != self.ledger(session):
+                os.symlink(ledger, self.ledger(session))
+            if name:
+                os.makedirs(f"{self.root}/names", 0o700, exist_ok=True)
+                os.symlink(ledger, draft := f"{self.root}/names/.{session}")
+                os.rename(draft, f"{self.root}/names/{name}")
+        except OSError as error:
+            raise CapwrapError(f"cannot write in {self.root}: {error.strerror}") from None
+
+    def find(self, given: str | None) -> str:
+        """The ledger for a session's id or name, or a file; with nothing given, the latest session's."""
+        if given is None:
+            folder = f"{self.root}/ledgers"
+            if not (names := os.listdir(folder) if os.path.isdir(folder) else []):
+                raise CapwrapError(f"no session has been recorded under {self.root}")
+            return f"{folder}/{max(names)}"
+        # A session comes before a file: an agent could have left a file of that name in the workspace.
+        for path in () if "/" in given else (self.ledger(given), f"{self.root}/names/{given}"):
+            if os.path.islink(path) or os.path.isfile(path):
+                return os.path.realpath(path)
+        if not os.path.exists(given):
+            raise CapwrapError(f'"{given}" is neither a recorded session nor a file')
+        return given
+
+
+def new_session_id() -> str:
+    """Ids sort by their start."""
+    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+    return (
+        time.strftime("%Y%m%d-%H%M%S-", time.gmtime(seconds))
+        + f"{nanoseconds // 10**6:03}{os.urandom(4).hex()}"
+    )
