@@ -1,0 +1,1 @@
+"""From files, flags and facts about the host to workflow states."""

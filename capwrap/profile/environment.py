@@ -1,0 +1,41 @@
+"""The variables that the command gets. Whatever is not named here, in a profile or in a flag is dropped."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.profile.programs import DEFAULT_PATH
+from capwrap.profile.schema import Profile
+
+# Where the private home goes for a user who has no home of their own.
+SPARE_HOME = "/home/capwrap"
+
+
+def users_home(environ: Mapping[str, str]) -> str:
+    """The home as the user spells it, which may lead through symlinks."""
+    if (home := environ.get("HOME", "")).startswith("/"):
+        return home
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.getuid()).pw_dir
+    except KeyError:
+        return SPARE_HOME
+
+
+def variables(environ: Mapping[str, str], profiles: Sequence[Profile], flags: Iterable[str], own: Mapping[str, str]) -> dict[str, str]:
+    """Weakest first: what profiles pass, what capwrap sets, what profiles set, and the flags."""
+    names = {name for profile in profiles for name in profile.passed}
+    prefixes = tuple(name[:-1] for name in names if name.endswith("*"))
+    env = {"PATH": DEFAULT_PATH}
+    env |= {name: environ[name] for name in environ if name in names or name.startswith(prefixes)}
+    env |= own
+    for profile in profiles:
+        env |= profile.variables
+    for flag in flags:
+        name, equals, value = flag.partition("=")
+        if not name or "\0" in flag:
+            raise CapwrapError("--env: expected NAME or NAME=VALUE")
+        if equals or name in environ:
+            env[name] = value if equals else environ[name]
+    return env

@@ -1,0 +1,81 @@
+"""What a session left that the host's git would run, and that no mount could have covered.
+
+A mount needs something to sit on, so a new `commondir` or a nested repository can only be reported.
+"""
+
+import os
+from collections import deque
+from collections.abc import Container, Iterator
+
+from capwrap.profile.documents import peek
+from capwrap.profile.repository import SENSITIVE, git_dirs
+
+# The workspace may be huge, so the search for nested repositories stops after this many entries.
+MOST_ENTRIES = 1000
+_GITLINK_MODE = (0o160000).to_bytes(4, "big")
+_MODE_TO_NAME = 38  # bytes, within an entry of git's index
+
+
+def changed_since(since: int, workspace: str, git_dir: str | None, watched: list[str], guarded: Container[str]) -> list[str]:
+    """Paths whose ctime, which no agent can set, is `since` (in nanoseconds) or later."""
+    candidates = list(watched)
+    folders = list(git_dirs(git_dir)) if git_dir else []
+    candidates += [f"{folder}/{name}" for folder in folders for name in SENSITIVE]
+    candidates += [f"{folder}/rebase-merge/git-rebase-todo" for folder in folders]
+    changed = [path for path in dict.fromkeys(candidates) if path not in guarded and _is_new(path, since)]
+    indexes = [index for folder in folders if _is_new(index := f"{folder}/index", since)]
+    nested = {*_nested(workspace, since), *(path for index in indexes for path in _gitlinks(index, workspace))}
+    return changed + [
+        path
+        for path in sorted(nested - {git_dir, *changed})
+        if path not in guarded and _runs_something_new(path, since)
+    ]
+
+
+def _is_new(path: str, since: int) -> bool:
+    try:
+        return os.lstat(path).st_ctime_ns >= since
+    except (OSError, ValueError):
+        return False
+
+
+def _runs_something_new(dot_git: str, since: int) -> bool:
+    if os.path.islink(dot_git) or not os.path.isdir(dot_git):
+        return _is_new(dot_git, since)
+    try:
+        hooks = [f"hooks/{name}" for name in os.listdir(f"{dot_git}/hooks")]
+    except OSError:
+        hooks = []
+    moved_here = _is_new(os.path.dirname(dot_git), since) and _is_new(dot_git, since)
+    untouched = not _is_new(f"{dot_git}/index", since)
+    return (moved_here and untouched) or any(_is_new(f"{dot_git}/{name}", since) for name in (*SENSITIVE, *hooks))
+
+
+def _nested(workspace: str, since: int) -> Iterator[str]:
+    """Each `.git` that a bounded search finds. Folders that changed are searched first."""
+    waiting, budget = deque([workspace]), MOST_ENTRIES
+    while waiting and budget > 0:
+        folder = waiting.popleft()
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if (budget := budget - 1) < 0:
+                        break
+                    if entry.name != ".git" and entry.is_dir(follow_symlinks=False):
+                        if not _is_new(entry.path, since):
+                            waiting.append(entry.path)
+                            continue
+                        waiting.appendleft(entry.path)
+                        yield from [f"{entry.path}/.git"] if os.path.lexists(f"{entry.path}/.git") else []
+        except OSError:
+            continue
+        yield from [f"{folder}/.git"] if os.path.lexists(f"{folder}/.git") else []
+
+
+def _gitlinks(index: str, workspace: str) -> Iterator[str]:
+    """The repositories that `git status` would enter, however deep they lie."""
+    data, at = peek(index, 1 << 28), 0
+    while (at := data.find(_GITLINK_MODE, at) + 1) > 0:
+        name = data[at - 1 + _MODE_TO_NAME : at + 4096].partition(b"\0")[0]
+        if name and os.path.lexists(path := f"{workspace}/{os.fsdecode(name)}/.git"):
+            yield path

@@ -1,0 +1,120 @@
+"""Git's configuration, read without running git, and the part of it that is safe to show inside.
+
+The user's own files may hold tokens (in `url.*.insteadOf` or `http.extraHeader`) and name programs that are
+not there, so a session gets a new file with the keys listed here and nothing else.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+
+from capwrap.authority import globs
+from capwrap.profile.documents import peek
+
+Setting = tuple[str, str]  # a key as `git config --list` spells it, and its value
+
+_CARRIED = frozenset(
+    """
+    user.name user.email author.name author.email committer.name committer.email init.defaultbranch
+    core.autocrlf core.eol core.safecrlf core.whitespace core.quotepath core.commentchar core.abbrev
+    pull.rebase pull.ff push.default push.followtags fetch.prune merge.ff merge.conflictstyle
+    rebase.autosquash rebase.autostash rebase.updaterefs rerere.enabled diff.algorithm diff.renames
+    color.ui safe.directory
+    """.split()  # noqa: SIM905
+)
+_ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\n": ""}
+_DEEPEST = 10
+
+
+def users_settings(environ: Mapping[str, str], home: str, git_dir: str | None) -> list[Setting]:
+    """The system's and the user's settings, weakest first."""
+    paths = [] if environ.get("GIT_CONFIG_NOSYSTEM") else [environ.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig")]
+    own = environ.get("GIT_CONFIG_GLOBAL")
+    paths += [own] if own else [f"{_config_home(environ, home)}/git/config", f"{home}/.gitconfig"]
+    return [setting for path in paths for setting in read(path, home, git_dir)]
+
+
+def read(path: str, home: str, git_dir: str | None, depth: int = 0) -> Iterator[Setting]:
+    """A file's settings, with those that it includes. An include is given as `include.path` in full."""
+    for key, value in _parse(os.fsdecode(peek(path)).removeprefix("\ufeff")):
+        if not (key.startswith(("include.", "includeif.")) and key.endswith(".path")):
+            yield key, value
+            continue
+        included = os.path.join(os.path.dirname(path), expand(value, home))
+        yield "include.path", included
+        condition = key.partition(".")[2].removesuffix("path").removesuffix(".")
+        if depth < _DEEPEST and (not condition or _holds(condition, path, home, git_dir)):
+            yield from read(included, home, git_dir, depth + 1)
+
+
+def expand(value: str, home: str) -> str:
+    return home + value[1:] if value.startswith("~/") else value
+
+
+def carried(settings: list[Setting], ignore_file: str) -> str:
+    lines = []
+    for key, value in [*(each for each in settings if each[0] in _CARRIED), ("core.excludesfile", ignore_file)]:
+        section, _, name = key.partition(".")
+        quoted = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+        lines.append(f'[{section}]\n\t{name} = "{quoted}"\n')
+    return "".join(lines)
+
+
+def ignored(settings: list[Setting], environ: Mapping[str, str], home: str, hidden: list[str]) -> str:
+    """The user's own ignore patterns, and the hidden paths, which `git add --all` would trip over."""
+    path = dict(settings).get("core.excludesfile") or f"{_config_home(environ, home)}/git/ignore"
+    literal = ["".join(f"\\{char}" if char in "\\*?[ " else char for char in name) for name in hidden]
+    return os.fsdecode(peek(expand(path, home))) + "".join(f"\n/{each}" for each in literal if "\n" not in each)
+
+
+def _config_home(environ: Mapping[str, str], home: str) -> str:
+    return environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
+
+
+def _holds(condition: str, file: str, home: str, git_dir: str | None) -> bool:
+    kind, _, pattern = condition.partition(":")
+    if kind not in ("gitdir", "gitdir/i") or not git_dir:
+        return False
+    pattern = os.path.dirname(file) + pattern[1:] if pattern.startswith("./") else expand(pattern, home)
+    pattern = pattern if pattern.startswith("/") else f"/**/{pattern}"
+    return globs.covers(*((pattern.lower(), git_dir.lower()) if kind == "gitdir/i" else (pattern, git_dir)))
+
+
+def _parse(text: str) -> Iterator[Setting]:
+    section, lines = "", iter(text.replace("\r\n", "\n").split("\n"))
+    for line in lines:
+        line = line.lstrip()
+        if line.startswith("["):
+            section, line = _header(line)
+        name, equals, rest = line.partition("=")
+        if name[:1].isalpha() and "#" not in name and ";" not in name:
+            yield f"{section}.{name.strip().lower()}", _value(rest, lines) if equals else "true"
+
+
+def _header(line: str) -> tuple[str, str]:
+    """The section, and whatever follows it on the line."""
+    name, quote, rest = line[1:].partition('"')
+    if not quote or "]" in name:
+        name, _, rest = line[1:].partition("]")
+        return name.strip().lower(), rest.lstrip()
+    subsection, _, rest = rest.partition('"]')
+    return f"{name.strip().lower()}.{subsection}", rest.lstrip()
+
+
+def _value(line: str, following: Iterator[str]) -> str:
+    value, spaces, quoted = "", "", False
+    chars = list(reversed(line.lstrip()))
+    while chars:
+        char = chars.pop()
+        if char in "#;" and not quoted:
+            break
+        if char in " \t" and not quoted:
+            spaces += char
+            continue
+        if char == '"':
+            quoted, char = not quoted, ""
+        elif char == "\\":
+            escaped = chars.pop() if chars else "\n"
+            char = _ESCAPES.get(escaped, escaped)
+            chars = list(reversed(next(following, ""))) if escaped == "\n" else chars
+        value, spaces = value + spaces + char, ""
+    return value

@@ -1,0 +1,90 @@
+"""Finding profiles by name or file, and following `extends`."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from capwrap.authority.errors import CapwrapError, unknown
+from capwrap.authority.provenance import digest_bytes
+from capwrap.profile import schema
+from capwrap.profile.documents import parse_toml, read_bytes
+from capwrap.profile.schema import BUILT_IN, FILE, Profile
+
+_SUFFIX = ".toml"
+_DEEPEST = 50
+_Value = TypeVar("_Value")
+
+
+def built_in_folder() -> str:
+    """Inside the package once it is installed; beside it in a checkout."""
+    here = os.path.dirname(os.path.realpath(__file__))
+    return f"{here}/builtin" if os.path.isdir(f"{here}/builtin") else os.path.normpath(f"{here}/../../profiles")
+
+
+def built_in_names() -> list[str]:
+    return sorted(name.removesuffix(_SUFFIX) for name in os.listdir(built_in_folder()) if name.endswith(_SUFFIX))
+
+
+def load(names: Iterable[str], workspace: str, home: str) -> list[Profile]:
+    """`base` and the named profiles, each with its parents."""
+    loader = _Loader(workspace, home)
+    return [loader.load(name, None, ()) for name in ("base", *names)]
+
+
+def flatten(profiles: Iterable[Profile]) -> list[Profile]:
+    """Each profile once, after those that it extends."""
+    found: dict[str, Profile] = {}
+
+    def visit(profile: Profile) -> None:
+        if profile.path not in found:
+            for parent in profile.parents:
+                visit(parent)
+            found[profile.path] = profile
+
+    for profile in profiles:
+        visit(profile)
+    return list(found.values())
+
+
+def settings(profiles: Sequence[Profile], pick: Callable[[Profile], _Value | None]) -> list[_Value]:
+    """The values that stand, in order. A profile's own value replaces those of the profiles that it extends."""
+    setters = [profile for profile in flatten(profiles) if pick(profile) is not None]
+    replaced = {above.path for profile in setters for above in flatten(profile.parents)}
+    return [value for each in setters if each.path not in replaced and (value := pick(each)) is not None]
+
+
+class _Loader:
+    def __init__(self, workspace: str, home: str) -> None:
+        self._workspace, self._home = workspace, home
+        self._built_in = built_in_folder()
+        self._loaded: dict[str, Profile] = {}
+
+    def load(self, name: str, child: Profile | None, chain: tuple[Profile, ...]) -> Profile:
+        where = f"{child.name}: extends: " if child else ""
+        path, shown, author = self._find(name, child, where)
+        real = os.path.realpath(path) if author == FILE else path
+        if real in self._loaded:
+            return self._loaded[real]
+        if any(os.path.realpath(each.path) == real for each in chain if author == FILE):
+            raise CapwrapError(f"{where}a cycle: {' -> '.join(each.name for each in chain)} -> {shown}")
+        if len(chain) > _DEEPEST:
+            raise CapwrapError(f"{where}profiles extend one another more than {_DEEPEST} deep")
+        data = read_bytes(path, where + shown)
+        profile = schema.parse(parse_toml(data, shown), path, digest_bytes(data), author)
+        parents = tuple(self.load(each, profile, (*chain, profile)) for each in profile.extends)
+        self._loaded[real] = profile._replace(parents=parents)
+        return self._loaded[real]
+
+    def _find(self, name: str, child: Profile | None, where: str) -> tuple[str, str, str]:
+        """A bare name is only ever a built-in, so no file in the workspace can stand in for one."""
+        if "/" not in name and "." not in name:
+            if not os.path.isfile(path := f"{self._built_in}/{name}{_SUFFIX}"):
+                problem = unknown("profile", name, built_in_names())
+                raise CapwrapError(f"{where}{problem}. For a file, write ./{name} or {name}{_SUFFIX}")
+            return path, name, BUILT_IN
+        if name.startswith("~/"):
+            return self._home + name[1:], name, FILE
+        if not child:
+            return os.path.join(self._workspace, name), name, FILE
+        shown = os.path.normpath(os.path.join(os.path.dirname(child.name), name))
+        return os.path.join(os.path.dirname(os.path.realpath(child.path)), name), shown, FILE

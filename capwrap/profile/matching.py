@@ -1,0 +1,48 @@
+"""The paths that a glob matches now. Only `**` walks a tree, and it follows no symlink."""
+
+import os
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+
+from capwrap.authority.globs import is_pattern
+
+Lister = Callable[[str], list[str]]
+
+
+def matches(pattern: str, names: Lister) -> list[str]:
+    parts = [part for part in pattern.split("/") if part not in ("", ".")]
+    while parts[-1:] == ["**"]:  # a path already stands for all that is beneath it
+        parts.pop()
+    paths = [""]
+    for part in parts:
+        if part == "**":
+            paths = list(dict.fromkeys(folder for path in paths for folder in _folders(path)))
+        elif is_pattern(part):
+            paths = [f"{path}/{name}" for path in paths for name in _fitting(names(path or "/"), part)]
+        else:
+            paths = [f"{path}/{part}" for path in paths]
+    return [path or "/" for path in paths if os.path.lexists(path or "/")]
+
+
+def fixed_part(pattern: str) -> tuple[str, str]:
+    """The folder that a pattern starts from, and the rest of it."""
+    parts = pattern.split("/")
+    first = next((at for at, part in enumerate(parts) if is_pattern(part)), len(parts))
+    return "/".join(parts[:first]) or ("/" if pattern.startswith("/") else "."), "/".join(parts[first:])
+
+
+def _fitting(names: list[str], part: str) -> list[str]:
+    if part.endswith("*") and not is_pattern(part[:-1]):  # spares every launch a regular expression
+        return [name for name in names if name.startswith(part[:-1])]
+    return [name for name in names if fnmatchcase(name, part)]
+
+
+def _folders(top: str) -> Iterator[str]:
+    waiting = [top]
+    while waiting:
+        yield (folder := waiting.pop())
+        try:
+            with os.scandir(folder or "/") as entries:
+                waiting += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
+        except OSError:
+            continue

@@ -1,0 +1,61 @@
+"""What the operator asked for, as flags or as keywords of the Python API."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from capwrap.authority.errors import CapwrapError, unknown
+
+ISOLATION = ("auto", "namespaces", "landlock")
+
+
+class Options(NamedTuple):
+    profile: Sequence[str] = ()
+    with_: Sequence[str] = ()
+    read: Sequence[str] = ()
+    write: Sequence[str] = ()
+    execute: Sequence[str] = ()
+    connect: Sequence[str] = ()
+    invoke: Sequence[str] = ()
+    state: str | None = None
+    set: Mapping[str, Sequence[str]] = {}
+    workflow: str | None = None
+    grant: str | None = None
+    fd: Sequence[str] = ()
+    env: Sequence[str] = ()
+    publish: Sequence[str] = ()
+    home: str | None = None
+    delegate: bool = False
+    strict: bool = False
+    ttl: str | None = None
+    name: str | None = None
+    ledger: str | None = None
+    result: str | None = None
+    isolation: str = "auto"
+    watch: bool = False
+
+
+# Refused, because ignoring one would leave the operator believing that it holds.
+_UNENFORCED = ("connect", "invoke", "grant", "publish", "delegate", "watch")
+
+
+def check(options: Options) -> None:
+    for name in _UNENFORCED:
+        if getattr(options, name):
+            raise CapwrapError(f"--{name}: this release cannot enforce it")
+    if options.isolation not in ISOLATION:
+        raise CapwrapError(f"--isolation: {unknown('tier', options.isolation, ISOLATION)}")
+    if options.isolation == "landlock":
+        raise CapwrapError("--isolation landlock: this release has only the namespaces tier")
+    for flag, name in (("--name", options.name), ("--home", options.home)):
+        if name is not None and not is_name(name):
+            raise CapwrapError(f'{flag}: "{name}" is not a name ({NAME_RULE})')
+    for flag in ("state", "workflow", "ledger", "result"):
+        if getattr(options, flag) == "":
+            raise CapwrapError(f"--{flag}: the value is empty")
+
+
+NAME_RULE = "use up to 64 letters, digits, dots, dashes and underscores, and start with a letter or digit"
+
+
+def is_name(text: str) -> bool:
+    return len(text) <= 64 and text[:1].isalnum() and all(char.isalnum() or char in "._-" for char in text)

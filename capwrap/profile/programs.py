@@ -1,0 +1,64 @@
+"""Finding a program, and the other programs that the kernel needs in order to start it."""
+
+import os
+import stat
+import struct
+
+from capwrap.profile.documents import peek
+from capwrap.profile.survey import Found, Survey
+
+DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+_PT_INTERP = 3
+_LONGEST_CHAIN = 8
+
+
+def locate(name: str, search_path: str, survey: Survey) -> str | None:
+    """The path that a shell would try. A file that may not be run is chosen only if there is no other."""
+    if "/" in name:
+        path = os.path.join(survey.workspace, name)
+        return path if survey.exists(path) else None
+    fallback = None
+    for folder in search_path.split(":") if name else ():
+        found = survey.find(path := os.path.join(survey.workspace, folder, name))
+        if found.is_program:
+            return path
+        if stat.S_ISREG(found.mode):
+            fallback = fallback or path
+    return fallback
+
+
+def chain(program: Found, search_path: str, survey: Survey) -> list[Found]:
+    """The program, then its `#!` interpreters and their dynamic loaders."""
+    found = [program]
+    for each in found:
+        for name in _needed(each.path) if len(found) < _LONGEST_CHAIN else ():
+            if (path := locate(name, search_path, survey)) and (needed := survey.find(path)).is_program:
+                found += [] if needed in found else [needed]
+    return found
+
+
+def _needed(path: str) -> list[str]:
+    head = peek(path, 4096)
+    if head.startswith(b"\x7fELF"):
+        return _loader(path, head)
+    if not head.startswith(b"#!"):
+        return ["/bin/sh"] if head else []
+    words = os.fsdecode(head[2:256].partition(b"\n")[0]).split()
+    if words and os.path.basename(words[0]) == "env":
+        return [words[0], *[word for word in words[1:] if word[0] != "-" and "=" not in word][:1]]
+    return words[:1]
+
+
+def _loader(path: str, head: bytes) -> list[str]:
+    """PT_INTERP of a 64-bit little-endian ELF file. No other kind passes the seccomp filter."""
+    try:
+        table, entry_size, count = struct.unpack_from("<Q14xHH", head, 32)
+        with open(path, "rb", buffering=0) as file:
+            headers = os.pread(file.fileno(), min(entry_size * count, 1 << 16), table)
+            for at in range(count):
+                kind, offset, size = struct.unpack_from("<I4xQ16xQ", headers, at * entry_size)
+                if kind == _PT_INTERP:
+                    return [os.fsdecode(os.pread(file.fileno(), min(size, 4096), offset).partition(b"\0")[0])]
+    except (struct.error, OSError, OverflowError):
+        pass
+    return []

@@ -1,0 +1,86 @@
+"""The git directories that belong to the workspace, and the files in them that make git run programs.
+
+A `.git` file is something that an agent could have written. It is believed only if the directory that it
+names points back at this workspace.
+"""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from capwrap.authority.resources import parent, within
+from capwrap.profile import git_config
+from capwrap.profile.documents import peek
+from capwrap.profile.survey import Found, Survey
+
+# Within one git directory.
+SENSITIVE = ("hooks", "config", "config.worktree", "commondir", "gitdir")
+_DEEPEST = 8
+
+
+class Repository(NamedTuple):
+    own: Found  # this work tree's git directory
+    common: Found  # the one that holds objects, config and hooks
+
+
+def find(survey: Survey) -> Repository | None:
+    """The repository whose work tree is the workspace itself."""
+    dot_git = survey.find(f"{survey.workspace}/.git")
+    if dot_git.is_folder:
+        return Repository(dot_git, dot_git) if within(dot_git.path, survey.workspace) else None
+    own = _pointer(dot_git.path, survey, "gitdir:")
+    if not (own and own.is_folder and survey.exists(f"{own.path}/HEAD")) or dot_git.links:
+        return None
+    if within(own.path, survey.workspace):
+        return Repository(own, own)
+    back, common = (_pointer(f"{own.path}/{name}", survey) for name in ("gitdir", "commondir"))
+    if back and common:  # a linked worktree
+        sound = back.path == dot_git.path and parent(own.path) == f"{common.path}/worktrees"
+        return Repository(own, common) if sound else None
+    tree = dict(git_config.read(f"{own.path}/config", survey.home, None)).get("core.worktree")
+    sound = bool(tree and survey.find(os.path.join(own.path, tree)).path == survey.workspace)
+    return Repository(own, own) if sound else None
+
+
+def sensitive_paths(repository: Repository | None, settings: list[git_config.Setting], survey: Survey) -> list[str]:
+    """Whatever tells the host's git to run something. Not all of it exists."""
+    dot_git = f"{survey.workspace}/.git"
+    paths = [] if survey.find(dot_git).is_folder else [dot_git]
+    if not repository:
+        return paths
+    for folder in git_dirs(repository.common.path):
+        paths += [f"{folder}/{name}" for name in SENSITIVE]
+        local = list(git_config.read(f"{folder}/config", survey.home, folder))
+        paths += [value for key, value in local if key == "include.path"]
+        tree = os.path.join(folder, dict(local).get("core.worktree", "")) if "/modules/" in folder else None
+        paths += [f"{tree}/.git"] if tree and os.path.isfile(f"{tree}/.git") else []
+        if folder == repository.common.path and (hooks := dict(settings + local).get("core.hookspath")):
+            paths.append(os.path.join(survey.workspace, git_config.expand(hooks, survey.home)))
+    return paths
+
+
+def git_dirs(folder: str, depth: int = 0) -> Iterator[str]:
+    """A git directory, and those of its linked worktrees and submodules."""
+    yield folder
+    for inner in (*_subfolders(f"{folder}/worktrees"), *_modules(f"{folder}/modules", depth)):
+        yield from git_dirs(inner, depth + 1) if depth < _DEEPEST else ()
+
+
+def _modules(folder: str, depth: int) -> Iterator[str]:
+    for inner in _subfolders(folder) if depth < _DEEPEST else ():
+        yield from [inner] if os.path.lexists(f"{inner}/HEAD") else _modules(inner, depth + 1)
+
+
+def _subfolders(folder: str) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entry.path for entry in entries if entry.is_dir(follow_symlinks=False))
+    except OSError:
+        return []
+
+
+def _pointer(file: str, survey: Survey, label: str = "") -> Found | None:
+    text = os.fsdecode(peek(file, 4096)).rstrip("\r\n")
+    if not (text and text.startswith(label)):
+        return None
+    return survey.find(os.path.join(parent(file), text.removeprefix(label).lstrip(" ")))

@@ -1,0 +1,115 @@
+"""Looking at the host's paths, and remembering what a sandbox will need to know of them.
+
+A capability names a path that is free of symlinks. The links that led there are kept beside it, so that the
+name that the user wrote still works inside.
+"""
+
+import errno
+import os
+import stat
+from typing import NamedTuple
+
+from capwrap.authority.resources import parent, within
+
+_MOST_LINKS = 40
+
+
+class Found(NamedTuple):
+    path: str  # where the name leads, or would lead if it existed
+    mode: int  # 0 if nothing is there
+    links: tuple[tuple[str, str], ...]
+    problem: int = 0  # the errno that explains a mode of 0
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_program(self) -> bool:
+        return stat.S_ISREG(self.mode) and os.access(self.path, os.X_OK)
+
+
+class Survey:
+    def __init__(self, workspace: str, home: str) -> None:
+        self.workspace, self.home = workspace, home
+        self.folders: dict[str, bool] = {}
+        self.links: dict[str, str] = {}
+        self.libraries: set[str] = set()
+        self.pinned: set[str] = set()
+        self._seen: dict[str, tuple[int, str, int]] = {}  # mode, a link's target, errno
+        self._listed: dict[str, list[str]] = {}
+
+    def absolute(self, text: str) -> str:
+        if text == "~" or text.startswith("~/"):
+            return self.home + text[1:]
+        return os.path.join(self.workspace, text)
+
+    def find(self, path: str) -> Found:
+        """Follow an absolute path as the kernel would."""
+        here, mode, problem = "", stat.S_IFDIR, 0
+        links: list[tuple[str, str]] = []
+        names = path.split("/")[::-1]
+        while names:
+            if (name := names.pop()) in ("", "."):
+                continue
+            if mode and not stat.S_ISDIR(mode):
+                mode, problem = 0, errno.ENOTDIR
+            if name == "..":
+                here = here.rpartition("/")[0]
+                continue
+            step, target = f"{here}/{name}", ""
+            if mode:
+                mode, target, problem = self._look(step)
+            if target and len(links) < _MOST_LINKS:
+                links.append((step, target))
+                here, mode = "" if target.startswith("/") else here, stat.S_IFDIR
+                names += target.split("/")[::-1]
+                continue
+            if target:
+                mode, problem = 0, errno.ELOOP
+            here = step
+        return Found(here or "/", mode, tuple(links), problem)
+
+    def exists(self, path: str) -> bool:
+        return bool(self.find(path).mode)
+
+    def names(self, folder: str) -> list[str]:
+        if folder not in self._listed:
+            try:
+                self._listed[folder] = sorted(os.listdir(folder))
+            except OSError:
+                self._listed[folder] = []
+        return self._listed[folder]
+
+    def keep(self, found: Found) -> str:
+        """Remember a granted path, and the links that lead to it."""
+        self.folders[found.path] = found.is_folder
+        self.links.update(found.links)
+        return found.path
+
+    def hold(self, found: Found) -> str:
+        """Remember a protected path. The links that lead to it must not be changed either."""
+        if found.mode:
+            self.folders[found.path] = found.is_folder
+        self.pinned.update(path for path, _ in found.links)
+        return found.path
+
+    def is_agents_work(self, found: Found) -> bool:
+        """Whether an earlier session could have chosen where this name leads."""
+        return any(within(path, self.workspace) for path in (found.path, *(link for link, _ in found.links)))
+
+    def nearest_existing(self, path: str) -> Found:
+        while not (found := self.find(path)).mode:
+            path = parent(path)
+        return found
+
+    def _look(self, path: str) -> tuple[int, str, int]:
+        if path not in self._seen:
+            try:
+                mode = os.lstat(path).st_mode
+                self._seen[path] = mode, os.readlink(path) if stat.S_ISLNK(mode) else "", 0
+            except OSError as error:
+                self._seen[path] = 0, "", error.errno or errno.EIO
+            except ValueError:
+                self._seen[path] = 0, "", errno.EINVAL
+        return self._seen[path]
