@@ -12,11 +12,13 @@ _SUFFIX = ".jsonl"
 
 class Store(NamedTuple):
     root: str
+    spelt: str  # the same, before symlinks are followed
 
     @classmethod
     def of(cls, environ: Mapping[str, str], home: str) -> "Store":
         base = environ.get("XDG_STATE_HOME", "")
-        return cls(os.path.realpath(f"{base if base.startswith('/') else home + '/.local/state'}/capwrap"))
+        spelt = f"{base if base.startswith('/') else home + '/.local/state'}/capwrap"
+        return cls(os.path.realpath(spelt), spelt)
 
     @property
     def cache(self) -> str:

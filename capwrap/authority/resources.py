@@ -11,7 +11,9 @@ PRIVATE_TMP = "private:tmp"
 PRIVATE_SHM = "private:shm"
 PRIVATE_DEV = "private:dev"
 PRIVATE_PROC = "private:proc"
-PRIVATE = (PRIVATE_HOME, PRIVATE_TMP, PRIVATE_SHM, PRIVATE_DEV, PRIVATE_PROC)
+PRIVATE_ETC = "private:etc"  # the session's own passwd, group, hosts and resolver settings
+PRIVATE_GIT = "private:git"  # the user's git identity and harmless git settings
+PRIVATE = (PRIVATE_HOME, PRIVATE_TMP, PRIVATE_SHM, PRIVATE_DEV, PRIVATE_PROC, PRIVATE_ETC, PRIVATE_GIT)
 
 FILE_ACTIONS = ("read", "write", "execute")
 

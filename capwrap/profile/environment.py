@@ -4,8 +4,10 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.resources import nearest
 from capwrap.profile.programs import DEFAULT_PATH
 from capwrap.profile.schema import Profile
+from capwrap.profile.survey import Survey
 
 # Where the private home goes for a user who has no home of their own.
 SPARE_HOME = "/home/capwrap"
@@ -23,7 +25,28 @@ def users_home(environ: Mapping[str, str]) -> str:
         return SPARE_HOME
 
 
-def variables(environ: Mapping[str, str], profiles: Sequence[Profile], flags: Iterable[str], own: Mapping[str, str]) -> dict[str, str]:
+def settle_home(environ: Mapping[str, str], survey: Survey) -> str:
+    """Give the survey its home, and return that as $HOME should spell it."""
+    found = survey.find(spelt := users_home(environ))
+    if found.path in ("/", "/tmp") or nearest(found.path, ("/dev", "/proc")):
+        found = survey.find(spelt := SPARE_HOME)
+    survey.home = found.path
+    survey.links.update(found.links)
+    return spelt
+
+
+def settle_workspace(environ: Mapping[str, str], survey: Survey) -> str:
+    """The workspace as $PWD should spell it. The user's shell may have reached it through symlinks."""
+    spelt = environ.get("PWD", "")
+    if spelt.startswith("/") and "/." not in spelt and (found := survey.find(spelt)).path == survey.workspace:
+        survey.links.update(found.links)
+        return spelt
+    return survey.workspace
+
+
+def variables(
+    environ: Mapping[str, str], profiles: Sequence[Profile], flags: Iterable[str], own: Mapping[str, str]
+) -> dict[str, str]:
     """Weakest first: what profiles pass, what capwrap sets, what profiles set, and the flags."""
     names = {name for profile in profiles for name in profile.passed}
     prefixes = tuple(name[:-1] for name in names if name.endswith("*"))

@@ -16,7 +16,9 @@ _GITLINK_MODE = (0o160000).to_bytes(4, "big")
 _MODE_TO_NAME = 38  # bytes, within an entry of git's index
 
 
-def changed_since(since: int, workspace: str, git_dir: str | None, watched: list[str], guarded: Container[str]) -> list[str]:
+def changed_since(
+    since: int, workspace: str, git_dir: str | None, watched: list[str], guarded: Container[str]
+) -> list[str]:
     """Paths whose ctime, which no agent can set, is `since` (in nanoseconds) or later."""
     candidates = list(watched)
     folders = list(git_dirs(git_dir)) if git_dir else []
@@ -24,7 +26,10 @@ def changed_since(since: int, workspace: str, git_dir: str | None, watched: list
     candidates += [f"{folder}/rebase-merge/git-rebase-todo" for folder in folders]
     changed = [path for path in dict.fromkeys(candidates) if path not in guarded and _is_new(path, since)]
     indexes = [index for folder in folders if _is_new(index := f"{folder}/index", since)]
-    nested = {*_nested(workspace, since), *(path for index in indexes for path in _gitlinks(index, workspace))}
+    nested = {
+        *_nested(workspace, since),
+        *(path for index in indexes for path in _gitlinks(index, workspace)),
+    }
     return changed + [
         path
         for path in sorted(nested - {git_dir, *changed})
@@ -48,7 +53,9 @@ def _runs_something_new(dot_git: str, since: int) -> bool:
         hooks = []
     moved_here = _is_new(os.path.dirname(dot_git), since) and _is_new(dot_git, since)
     untouched = not _is_new(f"{dot_git}/index", since)
-    return (moved_here and untouched) or any(_is_new(f"{dot_git}/{name}", since) for name in (*SENSITIVE, *hooks))
+    return (moved_here and untouched) or any(
+        _is_new(f"{dot_git}/{name}", since) for name in (*SENSITIVE, *hooks)
+    )
 
 
 def _nested(workspace: str, since: int) -> Iterator[str]:

@@ -52,7 +52,10 @@ def expand(value: str, home: str) -> str:
 
 def carried(settings: list[Setting], ignore_file: str) -> str:
     lines = []
-    for key, value in [*(each for each in settings if each[0] in _CARRIED), ("core.excludesfile", ignore_file)]:
+    for key, value in [
+        *(each for each in settings if each[0] in _CARRIED),
+        ("core.excludesfile", ignore_file),
+    ]:
         section, _, name = key.partition(".")
         quoted = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
         lines.append(f'[{section}]\n\t{name} = "{quoted}"\n')
@@ -63,7 +66,9 @@ def ignored(settings: list[Setting], environ: Mapping[str, str], home: str, hidd
     """The user's own ignore patterns, and the hidden paths, which `git add --all` would trip over."""
     path = dict(settings).get("core.excludesfile") or f"{_config_home(environ, home)}/git/ignore"
     literal = ["".join(f"\\{char}" if char in "\\*?[ " else char for char in name) for name in hidden]
-    return os.fsdecode(peek(expand(path, home))) + "".join(f"\n/{each}" for each in literal if "\n" not in each)
+    return os.fsdecode(peek(expand(path, home))) + "".join(
+        f"\n/{each}" for each in literal if "\n" not in each
+    )
 
 
 def _config_home(environ: Mapping[str, str], home: str) -> str:

@@ -18,11 +18,15 @@ _Value = TypeVar("_Value")
 def built_in_folder() -> str:
     """Inside the package once it is installed; beside it in a checkout."""
     here = os.path.dirname(os.path.realpath(__file__))
-    return f"{here}/builtin" if os.path.isdir(f"{here}/builtin") else os.path.normpath(f"{here}/../../profiles")
+    return (
+        f"{here}/builtin" if os.path.isdir(f"{here}/builtin") else os.path.normpath(f"{here}/../../profiles")
+    )
 
 
 def built_in_names() -> list[str]:
-    return sorted(name.removesuffix(_SUFFIX) for name in os.listdir(built_in_folder()) if name.endswith(_SUFFIX))
+    return sorted(
+        name.removesuffix(_SUFFIX) for name in os.listdir(built_in_folder()) if name.endswith(_SUFFIX)
+    )
 
 
 def load(names: Iterable[str], workspace: str, home: str) -> list[Profile]:

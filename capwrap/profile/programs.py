@@ -27,6 +27,13 @@ def locate(name: str, search_path: str, survey: Survey) -> str | None:
     return fallback
 
 
+def locate_all(name: str, search_path: str, survey: Survey) -> list[str]:
+    """Every program of this name, on PATH or in the system's own folders."""
+    folders = dict.fromkeys(f"{search_path}:{DEFAULT_PATH}".split(":"))
+    paths = [os.path.join(survey.workspace, folder, name) for folder in folders]
+    return [path for path in paths if survey.find(path).is_program]
+
+
 def chain(program: Found, search_path: str, survey: Survey) -> list[Found]:
     """The program, then its `#!` interpreters and their dynamic loaders."""
     found = [program]

@@ -42,7 +42,9 @@ def find(survey: Survey) -> Repository | None:
     return Repository(own, own) if sound else None
 
 
-def sensitive_paths(repository: Repository | None, settings: list[git_config.Setting], survey: Survey) -> list[str]:
+def sensitive_paths(
+    repository: Repository | None, settings: list[git_config.Setting], survey: Survey
+) -> list[str]:
     """Whatever tells the host's git to run something. Not all of it exists."""
     dot_git = f"{survey.workspace}/.git"
     paths = [] if survey.find(dot_git).is_folder else [dot_git]

@@ -143,4 +143,6 @@ def _variables(table: Table) -> dict[str, str]:
 
 def _limits(table: Table) -> Limits:
     table.allow(Limits._fields)
-    return Limits(table.positive("processes"), table.positive("open_files"), table.measure("tmp_size", units.size))
+    return Limits(
+        table.positive("processes"), table.positive("open_files"), table.measure("tmp_size", units.size)
+    )

@@ -18,7 +18,9 @@ def split(template: str) -> list[str]:
         elif char == "{":
             key, closed, _ = template[at + 1 :].partition("}")
             if not (closed and is_key(key)):
-                raise ValueError(f'"{template}": a brace must hold a parameter\'s name; write {{{{ for a brace')
+                raise ValueError(
+                    f'"{template}": a brace must hold a parameter\'s name; write {{{{ for a brace'
+                )
             parts, at = [*parts, key, ""], at + len(key) + 2
         else:
             parts[-1], at = parts[-1] + char, at + 1

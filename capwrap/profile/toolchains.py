@@ -14,7 +14,9 @@ from capwrap.profile.survey import Found, Survey
 # `base` and `shell` name these themselves.
 _SYSTEM_PREFIXES = ("/", "/usr", "/usr/local")
 _SYSTEM_TREES = frozenset(
-    f"{prefix}/{name}" for prefix in ("", "/usr") for name in ("bin", "sbin", "lib", "lib64", "libexec", "share")
+    f"{prefix}/{name}"
+    for prefix in ("", "/usr")
+    for name in ("bin", "sbin", "lib", "lib64", "libexec", "share")
 )
 _NEVER = frozenset(("/dev", "/etc", "/proc", "/sys"))
 _SHARED = ("/tmp", "/var/tmp", "/run", "/var", "/opt", "/mnt", "/srv")
@@ -89,7 +91,9 @@ def _around(folder: str, environ: Mapping[str, str], survey: Survey) -> list[Fou
         return []
     if prefix == f"{survey.home}/.local":  # its share/ holds keyrings and every program's data
         return _parts(prefix, ("lib",), survey)
-    marked = [part for mark, parts in _MARKED_PARTS.items() if survey.exists(f"{prefix}/{mark}") for part in parts]
+    marked = [
+        part for mark, parts in _MARKED_PARTS.items() if survey.exists(f"{prefix}/{mark}") for part in parts
+    ]
     trees = _parts(prefix, (*_PARTS, *marked), survey)
     if "pyvenv.cfg" in marked:
         trees += _interpreter(survey.find(f"{prefix}/bin/python"), survey) + _base_of_venv(prefix, survey)
@@ -132,7 +136,9 @@ def _planted(folder: Found, survey: Survey) -> list[Found]:
     if not within(folder.path, survey.workspace):
         return _interpreter(survey.find(f"{folder.path}/python"), survey)
     prefix = parent(folder.path)
-    own = _parts(prefix, (*_PARTS, "pyvenv.cfg"), survey) if survey.exists(f"{prefix}/pyvenv.cfg") else [folder]
+    own = (
+        _parts(prefix, (*_PARTS, "pyvenv.cfg"), survey) if survey.exists(f"{prefix}/pyvenv.cfg") else [folder]
+    )
     inside = [tree for tree in own if within(tree.path, survey.workspace)]
     return inside + _interpreter(survey.find(f"{folder.path}/python"), survey)
 

@@ -22,7 +22,7 @@ def changes(old: Plan, new: Plan) -> Changes:
         for path in {*old.mounts, *new.mounts}
         if _object(old.mounts.get(path)) != _object(new.mounts.get(path))
     }
-    remove = [mount for mount in reversed(old.mounts.values()) if nearest(mount.path, differing)]
+    remove = [mount for mount in reversed(list(old.mounts.values())) if nearest(mount.path, differing)]
     add = [mount for mount in new.mounts.values() if nearest(mount.path, differing)]
     for mount in remove:
         above = old.outer(mount.path)

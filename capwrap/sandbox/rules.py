@@ -39,7 +39,7 @@ _ALWAYS = (
 def landlock_rules(ceiling: Sequence[Policy], host: Host, places: dict[str, str]) -> tuple[Rule, ...]:
     paths = {resource: path for path, resource in places.items()}
     held = {(each.action, each.resource) for policy in ceiling for each in policy.capabilities}
-    merged: dict[tuple[str, str], int] = {}
+    merged = {(ON_SKELETON, resources.parent(path)): READ_FILE for path in host.files}
     for action, resource in held:
         for where, path, access in _rules(action, resource, ceiling, host, paths):
             merged[where, path] = merged.get((where, path), 0) | access

@@ -1,0 +1,164 @@
+"""What a profile's entry or a flag asks for, as needs whose resources are real."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator, Mapping
+
+from capwrap.authority import resources
+from capwrap.authority.errors import CapwrapError, unknown
+from capwrap.authority.resources import within
+from capwrap.authority.workflow import Need
+from capwrap.profile import paths, programs, templates, toolchains
+from capwrap.profile.repository import Repository
+from capwrap.profile.schema import BUILT_IN, FLAG, Entry
+from capwrap.profile.survey import Found, Survey
+
+SYMBOLS = ("@command", "@toolchains", "@git")
+
+
+class MissingPath(CapwrapError):
+    """An entry names something that is not on this host."""
+
+
+class Grants:
+    def __init__(
+        self,
+        survey: Survey,
+        environ: Mapping[str, str],
+        search_path: str,
+        parameters: templates.Parameters,
+        program: str | None,
+        repository: Repository | None,
+    ) -> None:
+        self._survey, self._environ, self._search_path = survey, environ, search_path
+        self._parameters, self._program, self._repository = parameters, program, repository
+        self.creations: dict[str, bool] = {}  # paths to make before the launch, and whether each is a folder
+
+    def needs(self, entry: Entry) -> list[Need]:
+        if entry.resource.startswith("private:"):
+            if entry.resource not in resources.PRIVATE:
+                raise CapwrapError(f"{entry.origin}: {unknown('place', entry.resource, resources.PRIVATE)}")
+            return [Need(entry.action, entry.resource, entry.origin)]
+        if entry.resource in SYMBOLS:
+            return list(self._symbol(entry))
+        spellings = paths.spellings(entry, self._parameters, self._survey)
+        return [need for spelling in spellings for need in self._spelt(entry, spelling)]
+
+    def handle(self, flag: str) -> Need:
+        name, _, rest = flag.partition("=")
+        action, _, text = rest.partition(":")
+        if not (name.isascii() and name.isidentifier() and action in ("read", "write") and text):
+            raise CapwrapError(f'--fd: "{flag}" is not NAME=read:PATH or NAME=write:PATH')
+        entry = Entry(action, text, f"--fd {name}", FLAG, create=action == "write")
+        found = self._survey.find(self._survey.absolute(text))
+        if not found.mode:
+            found = self._created(entry, text, found)
+        if not (found.is_folder or stat.S_ISREG(found.mode)):
+            raise CapwrapError(f"{entry.origin}: {text} is neither a regular file nor a folder")
+        self._check_breadth(entry, found.path)
+        self._survey.folders[found.path] = found.is_folder
+        return Need(action, resources.handle(name, found.path), entry.origin)
+
+    def _symbol(self, entry: Entry) -> Iterator[Need]:
+        survey = self._survey
+        if entry.resource == "@command":
+            if self._program and (found := survey.find(self._program)).is_program:
+                yield from self._runnable(entry, found, exact=False)
+        elif entry.resource == "@toolchains":
+            trees = toolchains.on_path(self._environ, self._search_path, survey)
+            for tree in trees + toolchains.of_workspace(survey):
+                yield self._need(entry._replace(library=True), tree)
+        elif self._repository:
+            yield from (self._need(entry, folder) for folder in self._repository)
+
+    def _spelt(self, entry: Entry, spelling: paths.Spelling) -> Iterator[Need]:
+        survey = self._survey
+        exact = entry.author != BUILT_IN and not spelling.fence
+        if entry.action == "execute" and "/" not in spelling.text:
+            path = programs.locate(spelling.text, self._search_path, survey)
+            if path and (program := survey.find(path)).is_program:
+                yield from self._runnable(entry, program, exact)
+                return
+        found = survey.find(spelling.path)
+        if spelling.pattern and not found.mode:  # a real name wins, so `pages/[id].tsx` is ordinary
+            chosen, exact = self._matches(entry, spelling, spelling.pattern), False
+        elif problem := self._strays(entry, spelling, found):
+            if not (entry.optional and entry.author == BUILT_IN):
+                raise CapwrapError(f"{entry.origin}: {problem}")
+            chosen = []
+        elif found.mode:
+            chosen = [found]
+        else:
+            chosen = [] if entry.optional else [self._created(entry, spelling.text, found)]
+        for each in chosen:
+            if entry.action == "execute" and each.is_program:
+                yield from self._runnable(entry, each, exact)
+            else:
+                yield self._need(entry, each, exact)
+
+    def _matches(self, entry: Entry, spelling: paths.Spelling, pattern: str) -> list[Found]:
+        top = spelling.fence or paths.resolved_pattern(pattern, self._survey)[0]
+        matches = [
+            found
+            for found in paths.matched(pattern, self._survey)
+            if found.mode
+            and (within(found.path, top) or entry.author == BUILT_IN)
+            and not self._strays(entry, spelling, found)
+        ]
+        if not (matches or entry.optional):
+            raise MissingPath(f'{entry.origin}: "{spelling.text}" matches nothing')
+        return matches
+
+    def _strays(self, entry: Entry, spelling: paths.Spelling, found: Found) -> str:
+        if spelling.fence and not within(found.path, spelling.fence):
+            fence = "the workspace" if spelling.fence == self._survey.workspace else spelling.fence
+            return f'"{spelling.text}" comes from a parameter and leads out of {fence}, to {found.path}'
+        if entry.author != FLAG and paths.leaves_workspace(found, self._survey):
+            return (
+                f'a symlink leads "{spelling.text}" out of the workspace, to {found.path}. '
+                "If that is meant, name the target itself"
+            )
+        return ""
+
+    def _created(self, entry: Entry, text: str, found: Found) -> Found:
+        if not (entry.create and found.problem == errno.ENOENT):
+            raise MissingPath(f"{entry.origin}: {_absence(entry, text, found)}")
+        folder = self.creations[found.path] = text.endswith("/")
+        return found._replace(mode=stat.S_IFDIR if folder else stat.S_IFREG)
+
+    def _runnable(self, entry: Entry, program: Found, exact: bool) -> Iterator[Need]:
+        """A program, with its interpreters and the installation that each runs from."""
+        library = entry._replace(action="read", library=True)
+        for found in programs.chain(program, self._search_path, self._survey):
+            yield self._need(entry, found, exact and found is program)
+            for tree in toolchains.of_program(found, self._environ, self._survey):
+                yield self._need(library, tree)
+
+    def _need(self, entry: Entry, found: Found, exact: bool = False) -> Need:
+        self._check_breadth(entry, found.path)
+        if entry.library:
+            self._survey.libraries.add(found.path)
+        return Need(entry.action, self._survey.keep(found), entry.origin, exact)
+
+    def _check_breadth(self, entry: Entry, path: str) -> None:
+        if within(self._survey.home, path):
+            what = "the whole file system" if path == "/" else "the whole home directory"
+            here = path == self._survey.workspace and entry.author == BUILT_IN
+            remedy = "Start capwrap in a project's folder" if here else "Name the parts that are needed"
+            raise CapwrapError(f"{entry.origin}: {path} would grant {what}. {remedy}")
+        if within(path, "/proc") or (within(path, "/dev") and not path.startswith("/dev/shm/")):
+            raise CapwrapError(
+                f"{entry.origin}: {path} cannot be granted; a session has its own /dev and /proc"
+            )
+
+
+def _absence(entry: Entry, text: str, found: Found) -> str:
+    if found.problem != errno.ENOENT:
+        return f"{text}: {os.strerror(found.problem)}"
+    if entry.action == "execute" and "/" not in text:
+        return f'"{text}" is neither a program on PATH nor a path in the workspace'
+    problem = f'"{text}" does not exist' + (f" (it leads to {found.path})" if found.links else "")
+    if entry.author == FLAG:
+        return problem
+    return f"{problem}. To {'make it: create' if entry.action == 'write' else 'skip it: optional'} = true"

@@ -1,0 +1,77 @@
+"""Forbids and guards, as rules on real paths."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from capwrap.authority import resources
+from capwrap.authority.errors import CapwrapError, unknown
+from capwrap.authority.resources import is_path, lineage, nearest
+from capwrap.authority.workflow import Forbid, Need
+from capwrap.profile import matching, paths, programs, templates
+from capwrap.profile.schema import Entry
+from capwrap.profile.survey import Survey
+
+_FORBIDDABLE = (resources.PRIVATE_HOME, resources.PRIVATE_TMP, resources.PRIVATE_SHM, resources.PRIVATE_GIT)
+
+
+class Protections:
+    def __init__(
+        self, survey: Survey, search_path: str, parameters: templates.Parameters, git_paths: Sequence[str]
+    ) -> None:
+        self._survey, self._search_path = survey, search_path
+        self._parameters, self._git_paths = parameters, git_paths
+        self.absent: dict[Forbid, bool] = {}  # forbids with nothing to sit on, and whether that was expected
+
+    def forbids(self, entry: Entry) -> Iterator[Forbid]:
+        if entry.resource.startswith("private:"):
+            if entry.resource not in _FORBIDDABLE:
+                raise CapwrapError(f"{entry.origin}: {unknown('place', entry.resource, _FORBIDDABLE)}")
+            yield Forbid(entry.action, entry.resource, entry.origin)
+            return
+        for spelling in paths.spellings(entry, self._parameters, self._survey):
+            if spelling.pattern:
+                _, pattern = paths.resolved_pattern(spelling.pattern, self._survey)
+                yield Forbid(entry.action, pattern, entry.origin, pattern=True)
+            for path in self._named(entry, spelling):
+                found = self._survey.find(path)
+                yield (rule := Forbid(entry.action, self._survey.hold(found), entry.origin))
+                if not found.mode:
+                    self.absent[rule] = entry.optional or bool(spelling.pattern)
+
+    def guards(self, entry: Entry) -> Iterator[Forbid]:
+        spellings = paths.spellings(entry, self._parameters, self._survey)
+        named = [path for spelling in spellings for path in self._named(entry, spelling)]
+        for path in self._git_paths if entry.resource == "@git" else named:
+            excepted = any(fnmatchcase(os.path.basename(path), name) for name in entry.excepted)
+            if not (excepted or (entry.files_only and self._survey.find(path).is_folder)):
+                yield from self.guard(entry.action, path, entry.origin)
+
+    def guard(self, action: str, path: str, origin: str) -> Iterator[Forbid]:
+        if (found := self._survey.find(path)).mode:
+            yield Forbid(action, self._survey.hold(found), origin, guard=True)
+
+    def _named(self, entry: Entry, spelling: paths.Spelling) -> list[str]:
+        """Every reading of the text, since a forbid that missed one would fail open."""
+        named = matching.matches(spelling.pattern, self._survey.names) if spelling.pattern else []
+        if entry.action == "execute" and "/" not in spelling.text:
+            named += programs.locate_all(spelling.text, self._search_path, self._survey)
+        if self._survey.exists(spelling.path) or not (named or spelling.pattern):
+            named.append(spelling.path)
+        return named
+
+
+def relevant(guards: Iterable[Forbid], needs: Iterable[Need]) -> list[Forbid]:
+    """The guards that have something to take away."""
+    granted: dict[str, set[str]] = {action: set() for action in resources.FILE_ACTIONS}
+    for need in needs:
+        handle = resources.split_handle(need.resource)
+        if is_path(path := handle[1] if handle else need.resource) and need.action in granted:
+            granted["read"].add(path)
+            granted[need.action].add(path)
+    above = {action: {up for path in held for up in lineage(path)} for action, held in granted.items()}
+    return [
+        rule
+        for rule in guards
+        if nearest(rule.resource, granted[rule.action]) or rule.resource in above[rule.action]
+    ]
