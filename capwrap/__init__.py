@@ -1,0 +1,39 @@
+"""Run a command with the least authority that its workflow's state needs.
+
+    result = capwrap.run(["pytest"], cwd=repo, capture_output=True)
+
+Names are imported on first use, because every launch from the command line imports this package too.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from capwrap.authority.errors import CapwrapError
+    from capwrap.authority.records import Capability, PermissionDecision, PermissionExpansionRequest
+    from capwrap.client.launch import Result, run, spawn
+    from capwrap.client.session import Session
+
+__all__ = [
+    "Capability",
+    "CapwrapError",
+    "PermissionDecision",
+    "PermissionExpansionRequest",
+    "Result",
+    "Session",
+    "run",
+    "spawn",
+]
+
+_MODULES = ("authority.errors", "authority.records", "client.session", "client.launch")
+
+
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
+    for module in _MODULES if name in __all__ else ():
+        if name in (found := vars(import_module(f"{__name__}.{module}"))):
+            return found[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -33,3 +33,7 @@ def decided(mediator: Mediator, requested: Capability, verdict: Verdict) -> Entr
         "reason_required": not verdict.granted,
         "reason": verdict.reason,
     }
+
+
+def ended(exit_code: int, error: str | None) -> Entry:
+    return "end", {"exit_code": exit_code, "error": error}

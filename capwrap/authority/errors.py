@@ -14,6 +14,18 @@ class CapwrapError(Exception):
     exit_code = REFUSED
 
 
+class NotPermitted(CapwrapError):
+    """The command was found, and may not be run."""
+
+    exit_code = NOT_PERMITTED
+
+
+class NotFound(CapwrapError):
+    """There is no such command."""
+
+    exit_code = NOT_FOUND
+
+
 def unknown(what: str, word: str, choices: Iterable[str]) -> str:
     """Say that `word` is not among `choices`, and offer the nearest."""
     from difflib import get_close_matches

@@ -81,7 +81,7 @@ class Grants:
                 yield from self._runnable(entry, program, exact)
                 return
         found = survey.find(spelling.path)
-        if spelling.pattern and not found.mode:  # a real name wins, so `pages/[id].tsx` is ordinary
+        if spelling.pattern and not (found.mode or entry.create):  # `pages/[id].tsx` may be a real name
             chosen, exact = self._matches(entry, spelling, spelling.pattern), False
         elif problem := self._strays(entry, spelling, found):
             if not (entry.optional and entry.author == BUILT_IN):

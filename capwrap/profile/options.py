@@ -46,9 +46,9 @@ def check(options: Options) -> None:
         raise CapwrapError(f"--isolation: {unknown('tier', options.isolation, ISOLATION)}")
     if options.isolation == "landlock":
         raise CapwrapError("--isolation landlock: this release has only the namespaces tier")
-    for flag, name in (("--name", options.name), ("--home", options.home)):
-        if name is not None and not is_name(name):
-            raise CapwrapError(f'{flag}: "{name}" is not a name ({NAME_RULE})')
+    for flag, text in (("--name", options.name), ("--home", options.home)):
+        if text is not None and not is_name(text):
+            raise CapwrapError(f'{flag}: "{text}" is not a name ({NAME_RULE})')
     for flag in ("state", "workflow", "ledger", "result"):
         if getattr(options, flag) == "":
             raise CapwrapError(f"--{flag}: the value is empty")

@@ -49,7 +49,7 @@ class Task(NamedTuple):
     creations: Mapping[str, bool]
     absent: Mapping[Forbid, bool]
     git_dir: str | None
-    git_paths: Sequence[str]  # what the host's git would run, if the task guards it
+    git_paths: Sequence[str] | None  # what the host's git would run, if the task guards it
     remarks: Sequence[str]
 
     @property
@@ -86,9 +86,9 @@ class _Compiler:
         self._repository = repository.find(survey)
         self._git_dir = self._repository.common.path if self._repository else None
         self._git_settings = git_config.users_settings(environ, survey.home, self._git_dir)
-        guards_git = any(entry.resource == "@git" for each in self._profiles for entry in each.guards)
+        self._guards_git = any(entry.resource == "@git" for each in self._profiles for entry in each.guards)
         self._git_paths = (
-            repository.sensitive_paths(self._repository, self._git_settings, survey) if guards_git else []
+            repository.sensitive_paths(self._repository, self._git_settings, survey) if self._guards_git else []
         )
         self._grants = Grants(survey, environ, path, self._parameters, self._program, self._repository)
         self._protections = Protections(survey, path, self._parameters, self._git_paths)
@@ -120,7 +120,7 @@ class _Compiler:
             creations=self._grants.creations,
             absent=self._protections.absent,
             git_dir=self._git_dir,
-            git_paths=[self._survey.find(path).path for path in self._git_paths],
+            git_paths=[self._survey.find(path).path for path in self._git_paths] if self._guards_git else None,
             remarks=self._remarks,
         )
 

@@ -1,0 +1,83 @@
+"""The options of `run`, declared once and apart from click, which takes longer to import than a launch takes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from capwrap.authority.errors import CapwrapError, unknown
+from capwrap.profile.options import Options
+
+
+class Flag(NamedTuple):
+    names: tuple[str, ...]
+    field: str
+    value: str  # what it takes; empty for a switch
+    repeatable: bool
+    help: str
+    hidden: bool = False
+
+
+FLAGS = (
+    Flag(("-p", "--profile"), "profile", "NAME|FILE", True, "A profile; with none, `default`. `base` is always included."),
+    Flag(("--with",), "with_", "NAME|FILE", True, "Add a profile and keep the automatic ones."),
+    Flag(("--read",), "read", "PATH", True, "Grant read of a file or a tree."),
+    Flag(("--write",), "write", "PATH", True, "Grant write, which includes read."),
+    Flag(("--execute",), "execute", "PATH|NAME", True, "Grant a program, or all those in a tree."),
+    Flag(("--connect",), "connect", "HOST:PORT", True, "", hidden=True),
+    Flag(("--invoke",), "invoke", "RESOURCE", True, "", hidden=True),
+    Flag(("--state",), "state", "NAME", False, "The workflow state to start in."),
+    Flag(("--set",), "set", "KEY=VALUE", True, "Fill {KEY} in the profile; repeated, it makes a list."),
+    Flag(("--workflow",), "workflow", "FILE", False, "The task, principal, state and parameters, as JSON."),
+    Flag(("--grant",), "grant", "FILE", False, "", hidden=True),
+    Flag(("--fd",), "fd", "NAME=read|write:PATH", True, "A pre-opened handle; its number is in $CAPWRAP_FD_<NAME>."),
+    Flag(("--env",), "env", "NAME[=VALUE]", True, "Pass one variable."),
+    Flag(("--publish",), "publish", "[HOSTPORT:]PORT", True, "", hidden=True),
+    Flag(("--home",), "home", "NAME|ephemeral", False, "Which private home to use."),
+    Flag(("--delegate",), "delegate", "", False, "", hidden=True),
+    Flag(("--strict",), "strict", "", False, "Refuse to start if a guard cannot be enforced."),
+    Flag(("--ttl",), "ttl", "DURATION", False, "When the session ends: 90s, 30m, 2h. The default is 7d."),
+    Flag(("--name",), "name", "NAME", False, "A name for the session."),
+    Flag(("--ledger",), "ledger", "FILE", False, "Where this session's ledger goes."),
+    Flag(("--result",), "result", "FILE", False, "Write the outcome as JSON at exit."),
+    Flag(("--isolation",), "isolation", "auto|namespaces", False, "The tier to run at."),
+    Flag(("--watch",), "watch", "", False, "", hidden=True),
+)  # fmt: skip
+HELP = ("-h", "--help")
+_BY_NAME = {name: flag for flag in FLAGS for name in flag.names}
+
+
+def parse(arguments: Sequence[str]) -> tuple[Options, list[str]] | None:
+    """The options and the command, which starts at `--` or at the first bare word. None asks for help."""
+    values: dict[str, Any] = {}
+    rest = list(arguments)
+    while rest and rest[0].startswith("-") and rest[0] != "-":
+        if (word := rest.pop(0)) == "--":
+            break
+        if word in HELP:
+            return None
+        flag, value = _take(word, rest)
+        values[flag.field] = [*values.get(flag.field, ()), value] if flag.repeatable else value
+    return to_options(values), rest
+
+
+def to_options(values: Mapping[str, Any]) -> Options:
+    parameters: dict[str, list[str]] = {}
+    for pair in values.get("set") or ():
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise CapwrapError(f'--set: "{pair}" is not KEY=VALUE')
+        parameters.setdefault(key, []).append(value)
+    given = {field: value for field, value in values.items() if value is not None}
+    return Options(**given | {"set": parameters})
+
+
+def _take(word: str, rest: list[str]) -> tuple[Flag, str | bool]:
+    name, joined, value = word.partition("=") if word.startswith("--") else (word[:2], word[2:], word[2:])
+    if not (flag := _BY_NAME.get(name)):
+        raise CapwrapError(unknown("option", name, _BY_NAME))
+    if not flag.value:
+        if joined:
+            raise CapwrapError(f"{name} takes no value")
+        return flag, True
+    if not joined and (not rest or rest[0] == "--"):
+        raise CapwrapError(f"{name} needs a value: {name} {flag.value}")
+    return flag, value if joined else rest.pop(0)

@@ -1,0 +1,35 @@
+"""The entry point. `run` goes straight to the supervisor; every other command goes through click."""
+
+import os
+import sys
+from typing import NoReturn
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.authority.text import inert
+from capwrap.cli import flags
+from capwrap.profile.options import Options
+
+_INTERRUPTED = 130
+
+
+def main() -> NoReturn:
+    arguments = sys.argv[1:]
+    try:
+        if arguments[:1] == ["run"] and (parsed := flags.parse(arguments[1:])):
+            launch(*parsed)
+        from capwrap.cli.app import dispatch
+
+        sys.exit(dispatch(arguments))
+    except CapwrapError as error:
+        print(f"capwrap: {inert(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+
+
+def launch(options: Options, argv: list[str]) -> NoReturn:
+    if not argv:
+        raise CapwrapError("there is no command to run. Usage: capwrap run [options] -- COMMAND [ARG...]")
+    from capwrap.supervisor.shell import run
+
+    os._exit(run(options, argv))  # nothing is buffered, and the interpreter's own shutdown is slow

@@ -1,0 +1,82 @@
+"""This process's fork server, started on first use."""
+
+import os
+import subprocess
+import sys
+import threading
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.wire import messages
+from capwrap.wire.channel import Channel
+
+_BOOT = (
+    "import sys; sys.path += [path for path in sys.argv[2:] if path not in sys.path]; "
+    "from capwrap.supervisor.fork_server import main; main(int(sys.argv[1]))"
+)
+
+
+class _Server:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._channel: Channel | None = None
+        self._identity: object = None
+
+    def fork_supervisor(self) -> Channel:
+        """A channel to a new supervisor, which lives as long as the channel does."""
+        ours, theirs = Channel.pair(messages.CALLER, messages.SUPERVISOR)
+        # A program that has dropped privileges must not get them back from a server that it started before.
+        identity = os.getresuid(), os.getresgid(), os.getgroups(), os.getpgrp()
+        try:
+            with self._lock:
+                usable = self._channel if identity == self._identity else None
+                if not (usable and usable.send("fork", {}, [theirs.fileno()])):
+                    self._close()
+                    self._channel, self._identity = _start(), identity
+                    self._channel.send("fork", {}, [theirs.fileno()])
+        except BaseException:
+            ours.close()
+            raise
+        finally:
+            theirs.close()
+        return ours
+
+    def forget(self) -> None:
+        self._lock = threading.Lock()
+        self._close()
+
+    def _close(self) -> None:
+        if self._channel:
+            self._channel.close()
+        self._channel = None
+
+
+def _start() -> Channel:
+    ours, theirs = Channel.pair(messages.CALLER, messages.SERVER)
+    # Isolated, so that nothing in a workspace is imported; so it must be told where packages are installed.
+    paths = [path for path in sys.path if path.endswith(("/site-packages", "/dist-packages"))]
+    paths.append(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
+    argv = [sys.executable, "-I", "-X", f"utf8={int(sys.getfilesystemencoding() == 'utf-8')}", "-c", _BOOT]
+    try:
+        status = subprocess.call(
+            [*argv, str(theirs.fileno()), *paths],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            cwd="/",
+            env={name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
+        )
+        problem = f"{sys.executable} exited with {status}" if status else ""
+    except OSError as error:
+        problem = f"{sys.executable}: {error.strerror}"
+    finally:
+        theirs.close()
+    if problem:
+        ours.close()
+        raise CapwrapError(f"cannot start the fork server: {problem}")
+    return ours
+
+
+_server = _Server()
+fork_supervisor = _server.fork_supervisor
+os.register_at_fork(after_in_child=_server.forget)

@@ -1,0 +1,105 @@
+"""A running session, as the program that started it sees it."""
+
+import os
+import select
+import signal
+import threading
+import time
+import weakref
+from subprocess import TimeoutExpired
+from typing import Any, Self
+
+from capwrap.authority.errors import REFUSED
+from capwrap.client.streams import Streams
+from capwrap.wire.channel import Channel
+
+_live: "weakref.WeakSet[Session]" = weakref.WeakSet()
+
+
+class Session:
+    """Much like a `subprocess.Popen`. The session ends if this object is dropped or this process dies.
+
+    `returncode` is the exit status that `capwrap run` would give, so signal N shows as 128+N.
+    """
+
+    def __init__(self, args: list[str], channel: Channel, streams: Streams, started: dict[str, Any]) -> None:
+        self.args = args
+        self.id: str = started["session"]
+        self.tier: str = started["tier"]
+        self.ledger: str = started["ledger"]
+        self.stdin, self.stdout, self.stderr = streams.ours
+        self.returncode: int | None = None
+        self.denials: list[dict[str, Any]] = []
+        self.ledger_head: str | None = None
+        self._channel, self._streams = channel, streams
+        self._lock = threading.Lock()
+        self._close = weakref.finalize(self, channel.close)
+        _live.add(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """Wait for the command, as Popen does; but on an exception, end it first."""
+        try:
+            if kind is None:
+                self._streams.close()
+                self.wait()
+        finally:
+            self.kill()
+            self._streams.close()
+            self.wait()
+            self._close()
+
+    def poll(self) -> int | None:
+        with self._lock:
+            if self.returncode is None and self._is_readable(0):
+                message = self._channel.receive()
+                outcome = message[1] if message else {"exit_code": REFUSED}  # the supervisor was killed
+                self.denials, self.ledger_head = outcome.get("denials", []), outcome.get("ledger_head")
+                self.returncode = outcome["exit_code"]
+            return self.returncode
+
+    def wait(self, timeout: float | None = None) -> int:
+        """Return once every process of the session has gone and its ledger is closed."""
+        while (code := self.poll()) is None:
+            if not self._is_readable(timeout):
+                raise TimeoutExpired(self.args, timeout or 0)
+        return code
+
+    def communicate(self, input: str | bytes | None = None, timeout: float | None = None) -> tuple[Any, Any]:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        if not self._streams.exchange(input, deadline):
+            raise TimeoutExpired(self.args, timeout or 0)
+        self.wait(None if deadline is None else deadline - time.monotonic())
+        return self._streams.output(1), self._streams.output(2)
+
+    def send_signal(self, number: int) -> None:
+        if number not in signal.valid_signals():
+            raise ValueError(f"{number} is not a signal")
+        with self._lock:
+            if self.returncode is None:
+                self._channel.send("signal", {"number": int(number)})
+
+    def terminate(self) -> None:
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self) -> None:
+        """End the command, and with it every process of the session."""
+        self.send_signal(signal.SIGKILL)
+
+    def _is_readable(self, timeout: float | None) -> bool:
+        if (fd := self._channel.fileno()) < 0:
+            return True
+        poll = select.poll()
+        poll.register(fd, select.POLLIN)
+        return bool(poll.poll(None if timeout is None else max(timeout, 0) * 1000))
+
+
+def _forget_all() -> None:
+    """A forked child must not keep its parent's sessions alive."""
+    for session in _live:
+        session._close()
+
+
+os.register_at_fork(after_in_child=_forget_all)

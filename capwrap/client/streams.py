@@ -1,0 +1,98 @@
+"""A session's standard streams, chosen as `subprocess` would choose them."""
+
+import os
+import selectors
+import time
+from subprocess import DEVNULL, PIPE, STDOUT
+from typing import IO, Any
+
+Stream = int | IO[Any] | None
+
+_CHUNK = 1 << 16
+
+
+class Streams:
+    def __init__(self, wanted: tuple[Stream, Stream, Stream], encoding: str | None, errors: str | None) -> None:
+        """With no encoding, the pipes carry bytes."""
+        self._encoding, self._errors = encoding, errors or "strict"
+        self.theirs: list[int] = []
+        self.ours: list[IO[Any] | None] = [None, None, None]
+        self._unsent: memoryview | None = None
+        self._received: dict[int, list[bytes]] = {1: [], 2: []}
+        try:
+            for number, stream in enumerate(wanted):
+                self.theirs.append(self._open(number, stream))
+        except BaseException:
+            self.close()
+            raise
+
+    def let_go(self) -> None:
+        while self.theirs:
+            os.close(self.theirs.pop())
+
+    def close(self) -> None:
+        self.let_go()
+        for pipe in filter(None, self.ours):
+            self._close_quietly(pipe)
+
+    def exchange(self, data: str | bytes | None, deadline: float | None) -> bool:
+        """Send `data`, and read until the output ends. False if time ran out; the next call goes on from there."""
+        if self._unsent is None:
+            encoded = data.encode(self._encoding or "utf-8", self._errors) if isinstance(data, str) else data
+            self._unsent = memoryview(encoded or b"")
+        with selectors.PollSelector() as selector:
+            for number, pipe in enumerate(self.ours):
+                if pipe and not pipe.closed:
+                    selector.register(pipe, selectors.EVENT_READ if number else selectors.EVENT_WRITE, number)
+            while selector.get_map():
+                if deadline is not None and time.monotonic() >= deadline:
+                    return False
+                for key, _ in selector.select(None if deadline is None else deadline - time.monotonic()):
+                    if (pipe := self.ours[key.data]) and not self._move(key.data, pipe):
+                        selector.unregister(pipe)
+                        self._close_quietly(pipe)
+        return True
+
+    def output(self, number: int) -> Any:
+        if not self.ours[number]:
+            return None
+        data = b"".join(self._received[number])
+        if not self._encoding:
+            return data
+        return data.decode(self._encoding, self._errors).replace("\r\n", "\n").replace("\r", "\n")
+
+    def _move(self, number: int, pipe: IO[Any]) -> bool:
+        """Whether there is more to come."""
+        if number:
+            self._received[number].append(chunk := os.read(pipe.fileno(), _CHUNK))
+            return bool(chunk)
+        try:
+            pipe.flush()
+            os.set_blocking(pipe.fileno(), False)
+            if self._unsent:
+                self._unsent = self._unsent[os.write(pipe.fileno(), self._unsent[:_CHUNK]) :]
+        except BrokenPipeError:
+            return False
+        except BlockingIOError:
+            pass
+        return bool(self._unsent)
+
+    @staticmethod
+    def _close_quietly(pipe: IO[Any]) -> None:
+        try:
+            pipe.close()
+        except BrokenPipeError:
+            pass
+
+    def _open(self, number: int, stream: Stream) -> int:
+        if stream == PIPE:
+            theirs, ours = os.pipe()[:: -1 if number else 1]
+            mode = ("r" if number else "w") + ("" if self._encoding else "b")
+            errors = self._errors if self._encoding else None
+            self.ours[number] = open(ours, mode, encoding=self._encoding, errors=errors)  # noqa: SIM115
+            return theirs
+        if stream == STDOUT and number == 2:
+            return os.dup(self.theirs[1])
+        if stream == DEVNULL or (stream is None and not os.path.lexists(f"/proc/self/fd/{number}")):
+            return os.open(os.devnull, os.O_RDWR)
+        return os.dup(number if stream is None else stream if isinstance(stream, int) else stream.fileno())

@@ -1,0 +1,33 @@
+"""What a session left on the host that no mount could have stopped."""
+
+import os
+import time
+from collections.abc import Iterator
+
+from capwrap.profile import git_changes, matching
+from capwrap.profile.survey import Survey
+from capwrap.profile.task import Task
+
+_CLOCK_REALTIME_COARSE = 5  # the clock that dates files
+
+
+class Aftermath:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._since = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+
+    def changes(self) -> Iterator[tuple[str, str]]:
+        """Each path, with what to tell the operator about it."""
+        task, host = self._task, self._task.host
+        covered = {rule.resource for rule in task.start.forbids if rule not in task.absent}
+        survey = Survey(host.workspace, host.home)
+        for rule in task.start.forbids:
+            named = [rule.resource] if rule in task.absent and os.path.lexists(rule.resource) else []
+            for path in matching.matches(rule.resource, survey.names) if rule.pattern else named:
+                if survey.find(path).path not in covered:
+                    covered.add(path)
+                    yield path, f"appeared during the session, where {rule.origin} could not cover it"
+        if task.git_paths is not None:
+            watched = list(task.git_paths)
+            for path in git_changes.changed_since(self._since, host.workspace, task.git_dir, watched, covered):
+                yield path, "was made or changed during the session, and can make git run programs. Look at it first"

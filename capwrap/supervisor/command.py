@@ -1,0 +1,57 @@
+"""The command as init will start it, and the reasons that a shell would give for not starting it."""
+
+import errno
+import os
+
+from capwrap.authority.errors import NotFound, NotPermitted
+from capwrap.sandbox.filters import load_filters
+from capwrap.sandbox.layout import Plan
+from capwrap.sandbox.link import Command
+from capwrap.supervisor.books import Books
+from capwrap.supervisor.owner import Owner
+from capwrap.supervisor.prepare import Prepared
+
+_FIRST_HANDLE = 3
+
+
+def build(prepared: Prepared, plan: Plan, session: str, owner: Owner) -> Command:
+    task, abi = prepared.task, prepared.enforcement.landlock_abi
+    env = {**task.env, "CAPWRAP_SESSION": session}
+    for number, handle in enumerate(plan.handles, _FIRST_HANDLE):
+        env[f"CAPWRAP_FD_{handle.name}"] = env[f"CAPWRAP_FD_{handle.name.upper()}"] = str(number)
+    name = prepared.request.argv[0]
+    return Command(
+        program=name if "/" in name else task.program or name,  # a script sees this as $0
+        argv=list(prepared.request.argv),
+        env=env,
+        cwd=task.host.workspace,
+        umask=owner.umask,
+        at_terminal=owner.at_terminal,
+        processes=task.host.limits.processes,
+        open_files=task.host.limits.open_files,
+        filters=load_filters(prepared.store.cache, os.uname().machine, abi),
+        landlock_abi=abi,
+        deadline=prepared.deadline,
+    )
+
+
+def check_found(prepared: Prepared) -> None:
+    if not prepared.task.program:
+        name = prepared.request.argv[0]
+        raise NotFound(f"{name}: {'no such file' if '/' in name else 'command not found'}")
+
+
+def check_permitted(prepared: Prepared, books: Books) -> None:
+    name, path = prepared.request.argv[0], os.path.realpath(prepared.task.program or "")
+    if os.path.isdir(path) or not os.access(path, os.X_OK):
+        raise NotPermitted(f"{name}: {path} is {'a folder' if os.path.isdir(path) else 'not executable'}")
+    if not (verdict := books.decide("execute", path)).granted:
+        raise NotPermitted(f"{name}: not permitted: {verdict.reason}")
+
+
+def check_started(prepared: Prepared, exec_error: int) -> None:
+    name = prepared.request.argv[0]
+    if exec_error == errno.ENOENT:
+        raise NotFound(f"{name}: the interpreter or loader that it names was not found")
+    if exec_error:
+        raise NotPermitted(f"{name}: {os.strerror(exec_error)}")

@@ -1,0 +1,66 @@
+"""Paths that a write names before they exist. Each is made for the launch, and taken back if it went unused."""
+
+import os
+from collections.abc import Mapping
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.authority.resources import lineage, parent
+from capwrap.kernel import mounts
+
+
+class Creations:
+    def __init__(self) -> None:
+        self._made: dict[str, os.stat_result | None] = {}  # a file as it was made; None for a folder
+
+    def make(self, wanted: Mapping[str, bool]) -> None:
+        for path, folder in sorted(wanted.items()):
+            for step in reversed([each for each in lineage(path) if not os.path.lexists(each)]):
+                try:
+                    self._make(step, folder or step != path)
+                except OSError as error:
+                    raise CapwrapError(f"cannot create {step}: {os.strerror(error.errno or 0)}") from None
+
+    def take_back(self) -> None:
+        while self._made:
+            path, made = self._made.popitem()
+            try:
+                with _Parent(path) as (fd, name):
+                    if made is None:
+                        os.rmdir(name, dir_fd=fd)
+                    elif _version(os.stat(name, dir_fd=fd, follow_symlinks=False)) == _version(made):
+                        os.unlink(name, dir_fd=fd)
+            except OSError:  # it was used
+                continue
+
+    def _make(self, path: str, folder: bool) -> None:
+        with _Parent(path) as (fd, name):
+            if folder:
+                os.mkdir(name, dir_fd=fd)
+                self._made[path] = None
+            else:
+                os.mknod(name, 0o666, dir_fd=fd)
+                # Dated a moment back, so that even a truncation within the clock's tick shows as a use.
+                moment = os.stat(name, dir_fd=fd).st_mtime_ns - 10**9
+                os.utime(name, ns=(moment, moment), dir_fd=fd, follow_symlinks=False)
+                self._made[path] = os.stat(name, dir_fd=fd)
+
+
+def _version(found: os.stat_result) -> tuple[int, int, int]:
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
+class _Parent:
+    """The folder that holds a path, reached through no symlink."""
+
+    def __init__(self, path: str) -> None:
+        root = os.open("/", os.O_PATH)
+        try:
+            self._fd, self._name = mounts.open_path(root, parent(path)), os.path.basename(path)
+        finally:
+            os.close(root)
+
+    def __enter__(self) -> tuple[int, str]:
+        return self._fd, self._name
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._fd)

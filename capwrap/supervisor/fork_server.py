@@ -1,0 +1,78 @@
+"""The fork server: forks a supervisor for each session that a Python program starts.
+
+The program itself may have threads, secrets and gigabytes, so it never forks. This process has one thread and
+an empty environment, learns nothing about any session, and exits when the program's socket closes.
+"""
+
+import os
+import signal
+from typing import NoReturn
+
+from capwrap.kernel import process
+from capwrap.profile.options import Options
+from capwrap.supervisor.lifetime import conduct
+from capwrap.supervisor.owner import Owner, fork_sandbox
+from capwrap.supervisor.supervisor import Supervisor
+from capwrap.wire import messages
+from capwrap.wire.channel import Channel
+
+
+def main(fd: int) -> NoReturn:
+    import tomllib  # noqa: F401 - once here, instead of in every supervisor
+
+    if os.fork():  # so that the program has no child that its own wait() could trip over
+        os._exit(0)
+    # It stays in the program's process group, for the commands' job control, and takes none of its signals.
+    signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGSYS + 1))
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    process.set_name("capwrap-server")
+    caller = Channel(fd, messages.SERVER, messages.CALLER)
+    while message := caller.receive():
+        for session in message[2]:
+            try:
+                if os.fork() == 0:
+                    caller.close()
+                    _supervise(Channel(session, messages.SUPERVISOR, messages.CALLER))
+            except OSError:  # the program sees its socket close
+                pass
+            os.close(session)
+    os._exit(0)
+
+
+def _supervise(caller: Channel) -> NoReturn:
+    try:
+        process.set_name("capwrap")
+        sandbox = fork_sandbox()  # before the request is read: it holds the program's environment
+        if message := caller.receive():
+            _, body, (*stdio, workspace) = message
+            os.fchdir(workspace)
+            os.close(workspace)
+            os.umask(body["umask"])
+            owner = _Program(stdio, body["umask"], caller)
+            outcome = conduct(sandbox, Options(**body["options"]), body["argv"], body["environ"], owner)
+            if outcome.error and owner.is_running:
+                owner.say(outcome.error)
+            caller.send("finished" if owner.is_running else "refused", outcome._asdict())
+    finally:
+        os._exit(0)
+
+
+class _Program(Owner):
+    def __init__(self, stdio: list[int], umask: int, caller: Channel) -> None:
+        super().__init__(stdio, umask)
+        self._caller = caller
+        self.is_running = False
+
+    def started(self, supervisor: Supervisor) -> None:
+        def hear() -> None:
+            if message := self._caller.receive():
+                supervisor.signal(message[1]["number"])
+            else:
+                supervisor.loop.remove(self._caller.fileno())
+                supervisor.end()
+
+        super().started(supervisor)
+        self.is_running = True
+        supervisor.loop.add(self._caller.fileno(), hear)
+        tier, ledger = supervisor.prepared.enforcement.tier, supervisor.books.ledger.path
+        self._caller.send("started", {"session": supervisor.session, "tier": tier, "ledger": ledger})

@@ -1,0 +1,43 @@
+"""One session from its options to its result, whatever goes wrong on the way."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from capwrap.authority.errors import REFUSED, CapwrapError
+from capwrap.profile.options import Options
+from capwrap.profile.task import Request
+from capwrap.sandbox.link import describe
+from capwrap.sandbox.sandbox import Sandbox
+from capwrap.supervisor.owner import Owner
+from capwrap.supervisor.prepare import current_workspace, prepare, store_of
+from capwrap.supervisor.result import Outcome, ResultFile
+from capwrap.supervisor.supervisor import Supervisor
+
+
+def conduct(
+    sandbox: Sandbox, options: Options, argv: Sequence[str], environ: Mapping[str, str], owner: Owner
+) -> Outcome:
+    result = supervisor = None
+    try:
+        request = Request(options, argv, current_workspace(), environ)
+        result = ResultFile(options.result, request.workspace) if options.result else None
+        store_of(environ).create()  # before the survey, so that it can be hidden
+        supervisor = Supervisor(sandbox, prepare(request), owner)
+        supervisor.launch()
+        outcome = Outcome(supervisor.wait())
+    except Exception as error:
+        code = error.exit_code if isinstance(error, CapwrapError) else REFUSED
+        outcome = Outcome(code, error=describe(error))
+        if os.environ.get("CAPWRAP_TRACEBACK"):
+            import traceback
+
+            traceback.print_exc()
+    sandbox.close()
+    if supervisor:
+        outcome = supervisor.finish(outcome)
+    try:
+        if result:
+            result.write(outcome)
+    except CapwrapError as error:
+        return outcome._replace(exit_code=REFUSED, error=str(error))
+    return outcome

@@ -1,0 +1,51 @@
+"""Whoever started a session: a shell, or a program through the Python API."""
+
+import os
+import signal
+from typing import TYPE_CHECKING
+
+from capwrap.authority.text import inert
+from capwrap.sandbox.sandbox import Sandbox
+from capwrap.wire import messages
+from capwrap.wire.channel import Channel
+
+if TYPE_CHECKING:
+    from capwrap.supervisor.supervisor import Supervisor
+
+
+class Owner:
+    """The base is an owner that only lends its standard streams."""
+
+    def __init__(self, stdio: list[int], umask: int) -> None:
+        self.stdio, self.umask = stdio, umask
+        self.at_terminal = any(os.isatty(fd) for fd in stdio)
+
+    def say(self, line: str) -> None:
+        say(line, self.stdio[2])
+
+    def attach(self, supervisor: "Supervisor") -> None:
+        """Called before the session leaves any trace."""
+
+    def started(self, supervisor: "Supervisor") -> None:
+        """Let go of stdin and stdout, so that a pipe's other end notices when the command closes it."""
+        null = os.open(os.devnull, os.O_RDWR)
+        for fd in self.stdio[:2]:
+            os.dup2(null, fd)
+        os.close(null)
+
+    def stopped(self, number: int) -> None:
+        """The command was stopped by a signal."""
+
+
+def say(line: str, fd: int = 2) -> None:
+    try:
+        os.write(fd, f"capwrap: {inert(line)}\n".encode())
+    except OSError:  # nobody is listening, and the exit status still tells
+        pass
+
+
+def fork_sandbox() -> Sandbox:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if the caller ignores it, no child could be waited for
+    return Sandbox(
+        Channel.pair(messages.SUPERVISOR, messages.KEEPER), Channel.pair(messages.KEEPER, messages.INIT)
+    )

@@ -1,0 +1,97 @@
+"""All that is settled before a launch. `explain`, `why` and `check` stop here, so they see what `run` sees."""
+
+import math
+import os
+import stat
+import time
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from capwrap.audit.store import Store
+from capwrap.authority.derive import derive
+from capwrap.authority.errors import CapwrapError
+from capwrap.authority.mediator import Mediator
+from capwrap.authority.policy import Policy
+from capwrap.authority.resources import is_path, lineage
+from capwrap.kernel.events import boot_time
+from capwrap.profile.environment import users_home
+from capwrap.profile.task import Request, Task, compile_task
+from capwrap.sandbox.enforcement import Enforcement, enforcement, running_kernel
+
+EPHEMERAL = "ephemeral"
+
+
+class Prepared(NamedTuple):
+    request: Request
+    task: Task
+    store: Store
+    mediators: Mapping[str, Mediator]  # by state, from the first
+    enforcement: Enforcement
+    deadline: float  # on the boot clock
+
+    @property
+    def first(self) -> Mediator:
+        return self.mediators[self.task.start.name]
+
+    @property
+    def ceiling(self) -> list[Policy]:
+        return [mediator.policy for mediator in self.mediators.values()]
+
+
+def current_workspace() -> str:
+    try:
+        return os.getcwd()
+    except OSError as error:
+        raise CapwrapError(f"the current directory cannot be the workspace: {error.strerror}") from None
+
+
+def store_of(environ: Mapping[str, str]) -> Store:
+    return Store.of(environ, users_home(environ))
+
+
+def prepare(request: Request, lenient: bool = False) -> Prepared:
+    store = store_of(request.environ)
+    hidden = {store.spelt: "capwrap's own state"}
+    if request.options.ledger:
+        hidden[os.path.join(request.workspace, request.options.ledger)] = "--ledger"
+    task = compile_task(request, hidden, lenient)
+    if task.home_key != EPHEMERAL:
+        task = task._replace(host=task.host._replace(home_store=f"{store.homes}/{task.home_key}/home"))
+    expiry, deadline = math.ceil(time.time() + task.ttl), boot_time() + task.ttl
+    mediators = {name: Mediator(derive(state, expiry)) for name, state in task.states.items()}
+    ceiling = [mediator.policy for mediator in mediators.values()]
+    return Prepared(request, task, store, mediators, enforcement(ceiling, task.host, running_kernel()), deadline)
+
+
+def warnings(prepared: Prepared) -> list[str]:
+    """Where the session will not be quite what the operator asked for."""
+    lines = [f"not enforced: {guard}" for guard in prepared.enforcement.unenforced_guards]
+    lines += [*prepared.task.remarks, *_cancelled(prepared), *_uncoverable(prepared), *_foreign(prepared)]
+    return list(dict.fromkeys(lines))
+
+
+def _cancelled(prepared: Prepared) -> Iterator[str]:
+    for mediator in prepared.mediators.values():
+        for need in mediator.derivation.state.needs:
+            if need.exact and (rule := mediator.policy.forbidding(need.action, need.resource)):
+                yield f"{need.origin}: {need.action} {need.resource} is not granted: {rule.origin} rules it out"
+
+
+def _uncoverable(prepared: Prepared) -> Iterator[str]:
+    for rule, expected in prepared.task.absent.items():
+        existing = next(path for path in lineage(rule.resource) if os.path.lexists(path))
+        if not expected and any(policy.allows("write", existing) for policy in prepared.ceiling):
+            yield f"{rule.origin}: {rule.resource} does not exist, so nothing stops the command from making it"
+
+
+def _foreign(prepared: Prepared) -> Iterator[str]:
+    """Root is used to writing anywhere, and inside it has no capability to do so."""
+    for action, path in prepared.first.derivation.origins if os.geteuid() == 0 else ():
+        if action == "write" and is_path(path) and os.path.exists(path):
+            found = os.stat(path)
+            shared = stat.S_IWGRP if found.st_gid in (os.getegid(), *os.getgroups()) else stat.S_IWOTH
+            if found.st_uid and not found.st_mode & shared:
+                yield (
+                    f"{path} belongs to uid {found.st_uid}, and root has no privilege inside, so writes to it "
+                    "will fail. Run capwrap as that user"
+                )

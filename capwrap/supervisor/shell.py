@@ -1,0 +1,83 @@
+"""`capwrap run`: the process that the shell started becomes the supervisor, and stands in for the command."""
+
+import os
+import signal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from capwrap.kernel import events
+from capwrap.profile.options import Options
+from capwrap.supervisor.owner import Owner, fork_sandbox
+
+if TYPE_CHECKING:
+    from capwrap.supervisor.supervisor import Supervisor
+
+_FORWARDED = (
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
+    *(signal.SIGALRM, signal.SIGWINCH, signal.SIGCONT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU),
+)
+
+
+def run(options: Options, argv: Sequence[str]) -> int:
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:  # a closed stream's number must not go to a socket
+        pass
+    os.close(fd)
+    # First, so that the namespaces are made while the rest is imported, and the keeper never sees a secret.
+    sandbox = fork_sandbox()
+    from capwrap.supervisor.lifetime import conduct
+
+    os.umask(umask := os.umask(0))
+    shell = _Shell([0, 1, 2], umask)
+    outcome = conduct(sandbox, options, argv, _environ(), shell)
+    shell.reclaim_terminal()
+    if outcome.error:
+        shell.say(outcome.error)
+    return outcome.exit_code
+
+
+def _environ() -> dict[str, str]:
+    environ = dict(os.environ)
+    if environ.get("LC_CTYPE") == "C.UTF-8":  # the interpreter sets this for itself under the C locale
+        with open("/proc/self/environ", "rb") as file:
+            if b"\0LC_CTYPE=" not in b"\0" + file.read():
+                del environ["LC_CTYPE"]
+    return environ
+
+
+class _Shell(Owner):
+    _terminal = -1  # open only if this job began in the foreground
+
+    def attach(self, supervisor: "Supervisor") -> None:
+        def forward() -> None:
+            for number in events.read_signals(signals):
+                supervisor.signal(number)
+
+        supervisor.loop.add(signals := events.signalfd(_FORWARDED), forward)
+        for fd in self.stdio:
+            if self._terminal < 0 and _foreground(fd) == os.getpgrp():
+                self._terminal = os.dup(fd)
+
+    def stopped(self, number: int) -> None:
+        """Stop too, so that the shell gets its prompt back."""
+        if self.at_terminal:
+            mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+            signal.raise_signal(number)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def reclaim_terminal(self) -> None:
+        """A shell inside takes the terminal, and cannot name the group outside to give it back to."""
+        if (group := _foreground(self._terminal)) in (None, os.getpgrp()):
+            return
+        try:
+            os.killpg(group or 0, 0)
+        except ProcessLookupError:
+            os.tcsetpgrp(self._terminal, os.getpgrp())
+        except PermissionError:
+            pass
+
+
+def _foreground(fd: int) -> int | None:
+    try:
+        return os.tcgetpgrp(fd)
+    except OSError:
+        return None
