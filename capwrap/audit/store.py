@@ -43,7 +43,8 @@ class Store(NamedTuple):
             ) from None
         if owner != os.geteuid():
             raise CapwrapError(
-                f"capwrap's state folder {self.root} belongs to another user. Set XDG_STATE_HOME to one of your own"
+                f"capwrap's state folder {self.root} belongs to another user. "
+                "Set XDG_STATE_HOME to one of your own"
             )
 
     def register(self, session: str, ledger: str, name: str | None) -> None:

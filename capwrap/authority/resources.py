@@ -15,6 +15,10 @@ PRIVATE_ETC = "private:etc"  # the session's own passwd, group, hosts and resolv
 PRIVATE_GIT = "private:git"  # the user's git identity and harmless git settings
 PRIVATE = (PRIVATE_HOME, PRIVATE_TMP, PRIVATE_SHM, PRIVATE_DEV, PRIVATE_PROC, PRIVATE_ETC, PRIVATE_GIT)
 
+# All that `private:dev` holds.
+DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+DEVICE_NAMES = (*DEVICES, "pts", "ptmx", "fd", "stdin", "stdout", "stderr")
+
 FILE_ACTIONS = ("read", "write", "execute")
 
 # For each action, the granted actions that allow it: write and execute both include read.

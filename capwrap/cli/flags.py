@@ -1,4 +1,4 @@
-"""The options of `run`, declared once and apart from click, which takes longer to import than a launch takes."""
+"""The options of `run`, declared once, and apart from click, which is slow to import."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ class Flag(NamedTuple):
 
 
 FLAGS = (
-    Flag(("-p", "--profile"), "profile", "NAME|FILE", True, "A profile; with none, `default`. `base` is always included."),
+    Flag(("-p", "--profile"), "profile", "NAME|FILE", True, "A profile, on top of `base`. With none, `default`."),
     Flag(("--with",), "with_", "NAME|FILE", True, "Add a profile and keep the automatic ones."),
     Flag(("--read",), "read", "PATH", True, "Grant read of a file or a tree."),
     Flag(("--write",), "write", "PATH", True, "Grant write, which includes read."),
@@ -28,7 +28,7 @@ FLAGS = (
     Flag(("--set",), "set", "KEY=VALUE", True, "Fill {KEY} in the profile; repeated, it makes a list."),
     Flag(("--workflow",), "workflow", "FILE", False, "The task, principal, state and parameters, as JSON."),
     Flag(("--grant",), "grant", "FILE", False, "", hidden=True),
-    Flag(("--fd",), "fd", "NAME=read|write:PATH", True, "A pre-opened handle; its number is in $CAPWRAP_FD_<NAME>."),
+    Flag(("--fd",), "fd", "NAME=read|write:PATH", True, "A handle, whose number is in $CAPWRAP_FD_<NAME>."),
     Flag(("--env",), "env", "NAME[=VALUE]", True, "Pass one variable."),
     Flag(("--publish",), "publish", "[HOSTPORT:]PORT", True, "", hidden=True),
     Flag(("--home",), "home", "NAME|ephemeral", False, "Which private home to use."),
@@ -67,7 +67,7 @@ def to_options(values: Mapping[str, Any]) -> Options:
             raise CapwrapError(f'--set: "{pair}" is not KEY=VALUE')
         parameters.setdefault(key, []).append(value)
     given = {field: value for field, value in values.items() if value is not None}
-    return Options(**given | {"set": parameters})
+    return Options(**given)._replace(set=parameters)
 
 
 def _take(word: str, rest: list[str]) -> tuple[Flag, str | bool]:

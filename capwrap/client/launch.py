@@ -50,7 +50,9 @@ def spawn(
     request = {
         "argv": argv,
         "options": keywords.options(options),
-        "environ": {name: os.fsdecode(value) for name, value in (os.environ if environ is None else environ).items()},
+        "environ": {
+            name: os.fsdecode(value) for name, value in (os.environ if environ is None else environ).items()
+        },
         "umask": _umask(),
     }
     if text or errors:
@@ -77,7 +79,8 @@ def run(
     piped = ["stdin"] * (input is not None) + ["stdout", "stderr"] * capture_output
     if clash := next((name for name in piped if options.get(name) is not None), None):
         raise ValueError(f"{clash} cannot be given with {'input' if clash == 'stdin' else 'capture_output'}")
-    with spawn(args, **options | dict.fromkeys(piped, subprocess.PIPE)) as session:
+    options |= dict.fromkeys(piped, subprocess.PIPE)
+    with spawn(args, **options) as session:
         try:
             result = Result(session, *session.communicate(input, timeout))
         except subprocess.TimeoutExpired:

@@ -55,7 +55,8 @@ class Session:
         with self._lock:
             if self.returncode is None and self._is_readable(0):
                 message = self._channel.receive()
-                outcome = message[1] if message else {"exit_code": REFUSED}  # the supervisor was killed
+                # With no message, the supervisor was killed, and the session with it.
+                outcome: dict[str, Any] = message[1] if message else {"exit_code": REFUSED}
                 self.denials, self.ledger_head = outcome.get("denials", []), outcome.get("ledger_head")
                 self.returncode = outcome["exit_code"]
             return self.returncode

@@ -12,7 +12,9 @@ _CHUNK = 1 << 16
 
 
 class Streams:
-    def __init__(self, wanted: tuple[Stream, Stream, Stream], encoding: str | None, errors: str | None) -> None:
+    def __init__(
+        self, wanted: tuple[Stream, Stream, Stream], encoding: str | None, errors: str | None
+    ) -> None:
         """With no encoding, the pipes carry bytes."""
         self._encoding, self._errors = encoding, errors or "strict"
         self.theirs: list[int] = []
@@ -36,7 +38,7 @@ class Streams:
             self._close_quietly(pipe)
 
     def exchange(self, data: str | bytes | None, deadline: float | None) -> bool:
-        """Send `data`, and read until the output ends. False if time ran out; the next call goes on from there."""
+        """Send `data`, and read until the output ends. False if time ran out; a later call resumes."""
         if self._unsent is None:
             encoded = data.encode(self._encoding or "utf-8", self._errors) if isinstance(data, str) else data
             self._unsent = memoryview(encoded or b"")

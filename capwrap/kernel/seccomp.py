@@ -46,7 +46,7 @@ def fingerprint(machine: str, shield_group: bool) -> bytes:
 
 
 def compile_filters(machine: str, shield_group: bool) -> list[bytes]:
-    """BPF programs for `machine`. `shield_group` stands in for Landlock's signal scope where that is absent."""
+    """BPF programs for `machine`. `shield_group` stands in for Landlock's signal scope, if absent."""
     import pyseccomp
 
     allow_list = _new_filter(pyseccomp, machine, pyseccomp.ERRNO(errno.ENOSYS))

@@ -1,8 +1,9 @@
 """The system calls that a confined program may make. Any other fails with ENOSYS, as on an older kernel."""
 
 ALLOWED = """
-    read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek sendfile splice tee vmsplice
-    copy_file_range openat close dup dup3 fcntl flock ioctl pipe2 fsync fdatasync sync syncfs sync_file_range
+    read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek sendfile splice tee
+    vmsplice copy_file_range
+    openat close dup dup3 fcntl flock ioctl pipe2 fsync fdatasync sync syncfs sync_file_range
     fadvise64 readahead fallocate truncate ftruncate memfd_create
 
     fstat newfstatat statx statfs fstatfs faccessat readlinkat getdents64 getcwd chdir fchdir umask
@@ -32,8 +33,8 @@ ALLOWED = """
     ppoll pselect6 epoll_create1 epoll_ctl epoll_pwait eventfd2
     io_setup io_destroy io_submit io_cancel io_getevents io_pgetevents
 
-    socket socketpair bind listen accept accept4 connect shutdown getsockname getpeername getsockopt setsockopt
-    sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg
+    socket socketpair bind listen accept accept4 connect shutdown getsockname getpeername
+    getsockopt setsockopt sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg
 
     shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl
     mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify mq_getsetattr

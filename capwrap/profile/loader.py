@@ -51,7 +51,7 @@ def flatten(profiles: Iterable[Profile]) -> list[Profile]:
 
 
 def settings(profiles: Sequence[Profile], pick: Callable[[Profile], _Value | None]) -> list[_Value]:
-    """The values that stand, in order. A profile's own value replaces those of the profiles that it extends."""
+    """The values that stand, in order. A profile's own value replaces those that it would inherit."""
     setters = [profile for profile in flatten(profiles) if pick(profile) is not None]
     replaced = {above.path for profile in setters for above in flatten(profile.parents)}
     return [value for each in setters if each.path not in replaced and (value := pick(each)) is not None]

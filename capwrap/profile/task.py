@@ -88,7 +88,9 @@ class _Compiler:
         self._git_settings = git_config.users_settings(environ, survey.home, self._git_dir)
         self._guards_git = any(entry.resource == "@git" for each in self._profiles for entry in each.guards)
         self._git_paths = (
-            repository.sensitive_paths(self._repository, self._git_settings, survey) if self._guards_git else []
+            repository.sensitive_paths(self._repository, self._git_settings, survey)
+            if self._guards_git
+            else []
         )
         self._grants = Grants(survey, environ, path, self._parameters, self._program, self._repository)
         self._protections = Protections(survey, path, self._parameters, self._git_paths)
@@ -120,7 +122,9 @@ class _Compiler:
             creations=self._grants.creations,
             absent=self._protections.absent,
             git_dir=self._git_dir,
-            git_paths=[self._survey.find(path).path for path in self._git_paths] if self._guards_git else None,
+            git_paths=[self._survey.find(path).path for path in self._git_paths]
+            if self._guards_git
+            else None,
             remarks=self._remarks,
         )
 
@@ -216,7 +220,7 @@ class _Compiler:
             masked = [rule.resource for rule in forbids if rule.action == "read" and not rule.pattern]
             names = sorted({path[len(workspace) + 1 :] for path in masked if within(path, workspace)} - {""})
             config = git_config.carried(settings, system_files.GIT_IGNORE)
-            # A git built with another prefix needs the variable; one started with a bare environment, the file.
+            # A git built with another prefix needs the variable; one with a bare environment, the file.
             files |= {"/etc/gitconfig": config, system_files.GIT_CONFIG: config}
             files[system_files.GIT_IGNORE] = git_config.ignored(
                 settings, self._request.environ, self._survey.home, names

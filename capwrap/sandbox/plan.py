@@ -29,7 +29,6 @@ from capwrap.sandbox.layout import (
 )
 from capwrap.sandbox.rules import landlock_rules
 
-DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 DEVICE_LINKS = {
     "/dev/fd": "/proc/self/fd",
     "/dev/stdin": "/proc/self/fd/0",
@@ -85,7 +84,7 @@ def private_places(host: Host) -> dict[str, str]:
 
 def _private_mounts(current: Policy, host: Host, places: dict[str, str]) -> dict[str, Mount]:
     mounts = {"/": ROOT, "/dev/pts": Mount("/dev/pts", DEVPTS, writable=True)}
-    mounts |= {f"/dev/{name}": Mount(f"/dev/{name}", DEVICE, folder=False) for name in DEVICES}
+    mounts |= {f"/dev/{name}": Mount(f"/dev/{name}", DEVICE, folder=False) for name in resources.DEVICES}
     for path, resource in places.items():
         if current.allows("read", resource):
             stored = resource == resources.PRIVATE_HOME and host.home_store
@@ -129,7 +128,7 @@ def _rights(policy: Policy, path: str, host: Host, programs: set[str]) -> _Right
 
 
 def _skeletons(shown: list[str], host: Host, private: dict[str, Mount]) -> set[str]:
-    """Folders to show read-only, so that a write beside a grant fails instead of landing in a private place."""
+    """Folders to show read-only, so that a write beside a grant cannot land in a private place."""
     found = set()
     if not any(within(path, host.workspace) for path in private):
         found.add(host.workspace)

@@ -15,7 +15,7 @@ class Sandbox:
     """Events are `stopped`, `restored` and, last of all, `exited`. A failure is raised, and has ended it."""
 
     def __init__(self, to_keeper: tuple[Link, Link], to_init: tuple[Link, Link]) -> None:
-        """Fork the keeper, which makes an empty sandbox. The caller must have one thread and no secret yet."""
+        """Fork the keeper, which makes an empty sandbox. The caller has one thread and no secret yet."""
         self._link, keepers_end = to_keeper
         self.backlog: list[Event] = []  # events that arrived while a reply was awaited
         self._pid = os.fork()

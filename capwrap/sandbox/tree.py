@@ -60,7 +60,7 @@ class Tree:
         return self._attached.get(path)
 
     def add(self, wanted: list[Mount]) -> None:
-        """Attach mounts, parents first. A tree with children is put together in the attic, then moved in whole."""
+        """Attach mounts, parents first. A tree with children is built in the attic, then moved in whole."""
         paths = {mount.path for mount in wanted}
         parents = {self.plan.outer(mount.path).path for mount in wanted}
         staged: dict[str, int] = {}
@@ -96,7 +96,7 @@ class Tree:
                     os.close(tree)
 
     def retire(self, mount: Mount) -> None:
-        """Take away the bind of a file that the host has replaced. If it is in use, keep it for a later revocation."""
+        """Unbind a file that the host has replaced. If it is in use, keep it for a later revocation."""
         if mount.path not in self._attached:
             return
         try:
@@ -153,7 +153,7 @@ class Tree:
         return clone(self._attic.skeleton, mount.path, recursive=False)
 
     def _is_as_planned(self, mount: Mount, source: int) -> bool:
-        """A grant of a file must not come to show a folder or a link. Within another bind, it is on show anyway."""
+        """A grant of a file must not come to show a folder or a link. Inside a bind, it shows anyway."""
         if mount.kind != BIND or self.plan.outer(mount.path).kind == BIND:
             return True
         mode = os.fstat(source).st_mode

@@ -29,5 +29,10 @@ class Aftermath:
                     yield path, f"appeared during the session, where {rule.origin} could not cover it"
         if task.git_paths is not None:
             watched = list(task.git_paths)
-            for path in git_changes.changed_since(self._since, host.workspace, task.git_dir, watched, covered):
-                yield path, "was made or changed during the session, and can make git run programs. Look at it first"
+            for path in git_changes.changed_since(
+                self._since, host.workspace, task.git_dir, watched, covered
+            ):
+                yield (
+                    path,
+                    "was made or changed during the session, and can make git run programs. Look at it first",
+                )

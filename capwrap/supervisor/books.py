@@ -14,7 +14,7 @@ from capwrap.authority.mediator import Mediator, Verdict
 class Books:
     def __init__(self, ledger: Ledger, mediator: Mediator) -> None:
         self.ledger, self.mediator = ledger, mediator
-        self.lock = _thread.RLock()  # type: ignore[attr-defined]
+        self.lock = _thread.RLock()
         self.failure: str | None = None  # why a record that had to go ahead could not be written
         self._denials: dict[tuple[str, str], dict[str, Any]] = {}
 
@@ -30,7 +30,7 @@ class Books:
             return verdict
 
     def replace(self, after: Mediator) -> None:
-        """Make `after` the current set. A grant must be recorded first; a revocation goes ahead regardless."""
+        """Make `after` the current set. A grant is recorded first; a revocation goes ahead regardless."""
         with self.lock:
             records = [*entries.revoked(self.mediator, after), *entries.derived(after)]
             widens = any(entries.revoked(after, self.mediator))

@@ -1,4 +1,4 @@
-"""Paths that a write names before they exist. Each is made for the launch, and taken back if it went unused."""
+"""Paths that a write names before they exist. Each is made for the launch, and taken back if unused."""
 
 import os
 from collections.abc import Mapping

@@ -57,7 +57,9 @@ class StoredHome:
             found = os.stat(name, dir_fd=fd, follow_symlinks=False)
             if found.st_mode == stat.S_IFDIR:
                 os.rmdir(name, dir_fd=fd)
-            elif (found.st_mode, found.st_size) == (stat.S_IFREG, 0) or os.readlink(name, dir_fd=fd) == target:
+            elif (found.st_mode, found.st_size) == (stat.S_IFREG, 0) or os.readlink(
+                name, dir_fd=fd
+            ) == target:
                 os.unlink(name, dir_fd=fd)
         finally:
             os.close(fd)

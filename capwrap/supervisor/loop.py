@@ -18,7 +18,7 @@ class Loop:
             self._poll.unregister(fd)
 
     def step(self) -> None:
-        """Serve one descriptor. Its reader may have drained or closed the others, so they are polled afresh."""
+        """Serve one descriptor. Its reader may have drained or closed the others, so they must wait."""
         fd, _ = self._poll.poll()[0]
         reader = self._readers[fd]
         self.remove(fd)

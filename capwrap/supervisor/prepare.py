@@ -1,4 +1,4 @@
-"""All that is settled before a launch. `explain`, `why` and `check` stop here, so they see what `run` sees."""
+"""All that is settled before a launch. `explain`, `why` and `check` stop here, and see what `run` sees."""
 
 import math
 import os
@@ -60,7 +60,9 @@ def prepare(request: Request, lenient: bool = False) -> Prepared:
     expiry, deadline = math.ceil(time.time() + task.ttl), boot_time() + task.ttl
     mediators = {name: Mediator(derive(state, expiry)) for name, state in task.states.items()}
     ceiling = [mediator.policy for mediator in mediators.values()]
-    return Prepared(request, task, store, mediators, enforcement(ceiling, task.host, running_kernel()), deadline)
+    return Prepared(
+        request, task, store, mediators, enforcement(ceiling, task.host, running_kernel()), deadline
+    )
 
 
 def warnings(prepared: Prepared) -> list[str]:
@@ -74,14 +76,14 @@ def _cancelled(prepared: Prepared) -> Iterator[str]:
     for mediator in prepared.mediators.values():
         for need in mediator.derivation.state.needs:
             if need.exact and (rule := mediator.policy.forbidding(need.action, need.resource)):
-                yield f"{need.origin}: {need.action} {need.resource} is not granted: {rule.origin} rules it out"
+                yield f"{need.origin}: {need.action} {need.resource} is ruled out by {rule.origin}"
 
 
 def _uncoverable(prepared: Prepared) -> Iterator[str]:
     for rule, expected in prepared.task.absent.items():
         existing = next(path for path in lineage(rule.resource) if os.path.lexists(path))
         if not expected and any(policy.allows("write", existing) for policy in prepared.ceiling):
-            yield f"{rule.origin}: {rule.resource} does not exist, so nothing stops the command from making it"
+            yield f"{rule.origin}: {rule.resource} does not exist, so the command could make it"
 
 
 def _foreign(prepared: Prepared) -> Iterator[str]:
@@ -92,6 +94,6 @@ def _foreign(prepared: Prepared) -> Iterator[str]:
             shared = stat.S_IWGRP if found.st_gid in (os.getegid(), *os.getgroups()) else stat.S_IWOTH
             if found.st_uid and not found.st_mode & shared:
                 yield (
-                    f"{path} belongs to uid {found.st_uid}, and root has no privilege inside, so writes to it "
-                    "will fail. Run capwrap as that user"
+                    f"{path} belongs to uid {found.st_uid}, and root has no privilege inside, "
+                    "so writes to it will fail. Run capwrap as that user"
                 )

@@ -56,10 +56,12 @@ class Supervisor:
         self._owner.started(self)
 
     def transition(self, after: Mediator) -> None:
-        """Return once the session holds `after` and nothing else. A launch is the transition from the empty set."""
+        """Return once the session holds exactly `after`. A launch is the transition from the empty set."""
         ceiling = self.prepared.ceiling
         with self.books.lock:
-            planned = plan(ceiling if after.policy in ceiling else [*ceiling, after.policy], after.policy, self._host)
+            planned = plan(
+                ceiling if after.policy in ceiling else [*ceiling, after.policy], after.policy, self._host
+            )
             self.books.replace(after)
             try:
                 if self._home:
@@ -109,7 +111,9 @@ class Supervisor:
         if request.options.ledger:
             folder, name = os.path.split(os.path.join(request.workspace, request.options.ledger))
             path = os.path.join(os.path.realpath(folder), name)
-            self._host = self._host._replace(folders={**self._host.folders, path: False})  # so that it is hidden
+            self._host = self._host._replace(
+                folders={**self._host.folders, path: False}
+            )  # so that it is hidden
         return Ledger(path, self.session, state.task_id, state.name)
 
     def _opening(self) -> dict[str, Any]:

@@ -1,0 +1,43 @@
+"""A ledger record as one line for a person."""
+
+import json
+import shlex
+import time
+from collections.abc import Callable
+from typing import Any
+
+from capwrap.audit.reading import COMMON
+
+Record = dict[str, Any]
+
+
+def _act(terms: Record) -> str:
+    return f"{terms['action']} {terms['resource']}"
+
+
+_TELLERS: dict[str, Callable[[Record], str]] = {
+    "start": lambda r: f"{shlex.join(r['argv'])} (session {r['session']}, tier {r['tier']})",
+    "capability": lambda r: f"{_act(r['capability'])} ({r['origin']})",
+    "forbid": lambda r: f"{_act(r)} ({r['origin']})",
+    "set": lambda r: f"{r['capabilities']} capabilities, {r['set']}",
+    "decision": lambda r: f"{r['decision']} {_act(r['requested'])}: {r['reason']}",
+    "revocation": _act,
+    "exposure": lambda r: r["path"],
+    "change": lambda r: f"{r['path']} {r['remark']}",
+    "end": lambda r: f"exit {r['exit_code']}" + (f": {r['error']}" if r["error"] else ""),
+}
+
+
+def line(record: Record) -> str:
+    """Nothing in `record` is trusted to have the right shape. The result is not yet safe for a terminal."""
+    try:
+        when = time.strftime("%H:%M:%S", time.localtime(record["time"]))
+        return f"{record['seq']:>4} {when} {record['state']} {record['kind']:<10} {_tell(record)}"
+    except (KeyError, TypeError, ValueError, OverflowError, OSError):
+        return json.dumps(record)
+
+
+def _tell(record: Record) -> str:
+    if teller := _TELLERS.get(record["kind"]):
+        return teller(record)
+    return json.dumps({key: value for key, value in record.items() if key not in COMMON})

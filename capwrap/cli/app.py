@@ -1,0 +1,73 @@
+"""The click group that holds every command."""
+
+import os
+import sys
+
+import click
+from click.shell_completion import get_completion_class
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.cli import doctor, explain, flags, ledgers, profiles, why
+from capwrap.cli.main import launch
+from capwrap.cli.shared import examples, run_options, takes_command
+from capwrap.profile.options import Options
+
+_COMPLETE = "_CAPWRAP_COMPLETE"
+
+
+@click.group(
+    context_settings={"help_option_names": list(flags.HELP), "max_content_width": 110},
+    invoke_without_command=True,
+    epilog=examples("capwrap run -- make test", "capwrap explain", "capwrap why write .git/config"),
+)
+@click.version_option(package_name="capwrap", prog_name="capwrap")
+@click.pass_context
+def app(context: click.Context) -> None:
+    """Run a command with the least authority that its work needs."""
+    if not context.invoked_subcommand:
+        click.echo(context.get_help())
+
+
+@app.command(
+    context_settings=takes_command,
+    epilog=examples(
+        "capwrap run -- pytest",
+        "capwrap run --read ~/datasets --ttl 30m -- python train.py",
+        "capwrap run -p repair.toml --state recon --set files=a.py -- ./agent",
+    ),
+)
+@run_options
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND [ARG...]")
+def run(options: Options, command: tuple[str, ...]) -> None:
+    """Run COMMAND confined, with the current directory as its workspace.
+
+    The exit status is the command's own; 128+N after signal N; 124 when the ttl ran out; 125 when capwrap
+    refused or failed; 126 when the command is not permitted; 127 when it is not found.
+    """
+    launch(options, list(command))
+
+
+@app.command(epilog=examples('eval "$(capwrap completion bash)"', "capwrap completion fish | source"))
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the completion script for a shell."""
+    if complete := get_completion_class(shell):
+        click.echo(complete(app, {}, "capwrap", _COMPLETE).source())
+
+
+for _command in (explain.explain, why.why, doctor.doctor, *profiles.COMMANDS, *ledgers.COMMANDS):
+    app.add_command(_command)
+
+
+def dispatch(arguments: list[str]) -> int:
+    try:
+        status = app.main(arguments, "capwrap", _COMPLETE, standalone_mode=False)
+        sys.stdout.flush()
+        return int(status or 0)
+    except click.ClickException as error:
+        raise CapwrapError(" ".join(error.format_message().split()) + " See --help") from None
+    except click.Abort:
+        raise KeyboardInterrupt from None
+    except BrokenPipeError:  # as in `capwrap log | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 0

@@ -1,0 +1,102 @@
+"""`capwrap explain`."""
+
+from typing import Any
+
+import click
+
+from capwrap.cli.shared import (
+    examples,
+    json_option,
+    request,
+    run_options,
+    show,
+    show_json,
+    show_table,
+    takes_command,
+)
+from capwrap.profile.options import Options
+from capwrap.supervisor.prepare import Prepared, prepare, warnings
+
+
+@click.command(
+    context_settings=takes_command,
+    epilog=examples("capwrap explain", "capwrap explain -p repair.toml --state edit --json -- pytest"),
+)
+@run_options
+@json_option
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND]")
+def explain(options: Options, as_json: bool, command: tuple[str, ...]) -> None:
+    """Show the derived capabilities, where each came from and what enforces it. Runs nothing."""
+    account = _account(prepare(request(options, command)))
+    if as_json:
+        show_json(account)
+    else:
+        _show(account)
+
+
+def _account(prepared: Prepared) -> dict[str, Any]:
+    task, derivation, enforcement = prepared.task, prepared.first.derivation, prepared.enforcement
+    argv = prepared.request.argv
+    return {
+        "principal": task.start.principal,
+        "task_id": task.start.task_id,
+        "state": task.start.name,
+        "next": list(task.start.next),
+        "ttl": task.ttl,
+        "tier": enforcement.tier,
+        "provenance": derivation.provenance,
+        "profiles": [{"name": each.name, "hash": each.hash} for each in task.profiles],
+        "home": task.host.home_store or None,
+        "environment": sorted(task.env),
+        "limits": task.host.limits._asdict(),
+        "capabilities": [capability.to_dict() for capability in derivation.capabilities],
+        "sources": [
+            {
+                "action": capability.action,
+                "resource": capability.resource,
+                "origin": derivation.origins[capability.action, capability.resource],
+                "layers": list(enforcement.layers(capability)),
+            }
+            for capability in derivation.capabilities
+        ],
+        "forbids": [rule._asdict() for rule in derivation.forbids],
+        "unenforced_guards": list(enforcement.unenforced_guards),
+        "warnings": warnings(prepared)
+        + [f"{name}: command not found" for name in argv[:1] if not task.program],
+    }
+
+
+def _show(account: dict[str, Any]) -> None:
+    following = f" (next: {', '.join(account['next'])})" if account["next"] else ""
+    limits = ", ".join(f"{name} {value}" for name, value in account["limits"].items() if value)
+    show_table(
+        [
+            ("Principal", account["principal"]),
+            ("State", account["state"] + following),
+            ("Profiles", ", ".join(each["name"] for each in account["profiles"])),
+            ("Tier", account["tier"]),
+            ("Lifetime", f"{account['ttl']}s"),
+            ("Private home", account["home"] or "ephemeral"),
+            ("Variables", " ".join(account["environment"])),
+            ("Limits", limits or "none"),
+            ("Provenance", account["provenance"]),
+        ]
+    )
+    show()
+    show_table(
+        [("GRANTED", "RESOURCE", "ENFORCED BY", "FROM")]
+        + [(s["action"], s["resource"], "+".join(s["layers"]), s["origin"]) for s in account["sources"]]
+    )
+    show()
+    show_table(
+        [("RULED OUT", "RESOURCE", "KIND", "FROM")]
+        + [(rule["action"], rule["resource"], _kind(rule), rule["origin"]) for rule in account["forbids"]]
+    )
+    for line in account["warnings"]:
+        show()
+        show(f"Warning: {line}")
+
+
+def _kind(rule: dict[str, Any]) -> str:
+    lifted = ", ".join(f"{action} {path}" for action, path in rule["lifted"])
+    return f"guard, lifted for {lifted}" if lifted else "guard" if rule["guard"] else "forbid"

@@ -1,0 +1,69 @@
+"""Between the words that a person uses for a resource and the resource itself, in both directions."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from capwrap.authority import resources
+from capwrap.authority.errors import CapwrapError
+from capwrap.authority.host import Host
+from capwrap.authority.resources import FILE_ACTIONS, nearest, within
+from capwrap.profile import programs
+from capwrap.profile.survey import Survey
+
+_PLACES = {
+    "/tmp": resources.PRIVATE_TMP,
+    "/dev/shm": resources.PRIVATE_SHM,
+    "/dev": resources.PRIVATE_DEV,
+    "/proc": resources.PRIVATE_PROC,
+}
+
+
+class Named(NamedTuple):
+    resource: str
+    arguments: tuple[str, ...] | None = None
+
+
+def resource_named(action: str, text: str, host: Host, env: Mapping[str, str]) -> Named:
+    if not text:
+        raise CapwrapError("the resource is empty")
+    if action not in FILE_ACTIONS or text in resources.PRIVATE or text.startswith("fd:"):
+        return Named(text)
+    survey = Survey(host.workspace, host.home)
+    if action != "execute" or survey.find(survey.absolute(text)).is_folder:
+        return Named(_place(survey.absolute(text), survey, host))
+    name, *arguments = [text] if survey.exists(survey.absolute(text)) else _words(text)
+    path = ("/" not in name and programs.locate(name, env["PATH"], survey)) or survey.absolute(name)
+    return Named(_place(path, survey, host), tuple(arguments))
+
+
+def flag_for(action: str, resource: str, workspace: str) -> str:
+    """The flag that would grant it, ready to paste into a shell."""
+    if resources.is_path(resource) and within(resource, workspace):
+        relative = os.path.relpath(resource, workspace)
+        resource = (
+            f"./{relative}" if action == "execute" or relative[0] in "~@-" or ":" in relative else relative
+        )
+    return f"--{action} {shlex.quote(resource)}"
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text) or [text]
+    except ValueError as error:
+        raise CapwrapError(f'"{text}" is not a command: {str(error).lower()}') from None
+
+
+def _place(path: str, survey: Survey, host: Host) -> str:
+    """A name means the host's object where there is one, and otherwise what the session has in its place."""
+    plain = os.path.normpath(path)
+    if plain in host.files:
+        return resources.PRIVATE_GIT if "git" in plain else resources.PRIVATE_ETC
+    real = plain if nearest(plain, _PLACES) in ("/dev", "/proc") else survey.find(path).path
+    if not (place := nearest(real, _PLACES)) or nearest(real, host.folders):
+        return real
+    first = f"{place}/{real[len(place) + 1 :].partition('/')[0]}"
+    if real == place or place == "/proc" or not os.path.lexists(first):
+        return _PLACES[place]
+    return _PLACES[place] if first[len("/dev/") :] in resources.DEVICE_NAMES else real
