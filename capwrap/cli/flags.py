@@ -17,7 +17,7 @@ class Flag(NamedTuple):
 
 
 FLAGS = (
-    Flag(("-p", "--profile"), "profile", "NAME|FILE", True, "A profile, on top of `base`. With none, `default`."),
+    Flag(("-p", "--profile"), "profile", "NAME|FILE", True, "Added to `base`. With none, `default`."),
     Flag(("--with",), "with_", "NAME|FILE", True, "Add a profile and keep the automatic ones."),
     Flag(("--read",), "read", "PATH", True, "Grant read of a file or a tree."),
     Flag(("--write",), "write", "PATH", True, "Grant write, which includes read."),
