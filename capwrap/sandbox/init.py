@@ -18,6 +18,9 @@ from capwrap.sandbox.attic import INERT
 from capwrap.sandbox.link import Command, Link, describe
 
 _OWN_PROCESSES = 2  # the keeper and init count against the same limit
+# A stop signal discards a pending SIGCONT, and the reverse. Passing on the earlier would undo the later.
+_STOPS: set[int] = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+_DISCARDED_BY = {signal.SIGCONT: _STOPS, **{number: {signal.SIGCONT} for number in _STOPS}}
 _NO_PROC = (
     "this host allows namespaces but not a fresh /proc ({}), as in a container that masks parts of its own; "
     "`capwrap doctor` says what to change"
@@ -149,5 +152,6 @@ def _tend(keeper: Link, pid: int, children: int) -> int:
 
 def _pass_on(number: int, pid: int) -> None:
     """Deliver a signal once. If init got it too, it went to the process group, and the command has had it."""
-    if not (signal.sigtimedwait({number}, 0) and os.getpgid(pid) == os.getpgrp()):
+    shared = signal.sigtimedwait({number}, 0) or signal.sigpending() & _DISCARDED_BY.get(number, set())
+    if not (shared and os.getpgid(pid) == os.getpgrp()):
         os.kill(pid, number)

@@ -32,6 +32,10 @@ def run(options: Options, argv: Sequence[str]) -> int:
     shell.reclaim_terminal()
     if outcome.error:
         shell.say(outcome.error)
+    if shell.interrupted and shell.at_terminal and outcome.exit_code == 128 + signal.SIGINT:
+        # A shell ends its loop or script after Ctrl-C only if the job died of it. The status is 130 alike.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        _take(signal.SIGINT)
     return outcome.exit_code
 
 
@@ -46,13 +50,11 @@ def _environ() -> dict[str, str]:
 
 class _Shell(Owner):
     _terminal = -1  # open only if this job began in the foreground
+    interrupted = False
 
     def attach(self, supervisor: "Supervisor") -> None:
-        def forward() -> None:
-            for number in events.read_signals(signals):
-                supervisor.signal(number)
-
-        supervisor.loop.add(signals := events.signalfd(_FORWARDED), forward)
+        self._supervisor, self._signals = supervisor, events.signalfd(_FORWARDED)
+        supervisor.loop.add(self._signals, self._forward)
         for fd in self.stdio:
             if self._terminal < 0 and _foreground(fd) == os.getpgrp():
                 self._terminal = os.dup(fd)
@@ -60,9 +62,13 @@ class _Shell(Owner):
     def stopped(self, number: int) -> None:
         """Stop too, so that the shell gets its prompt back."""
         if self.at_terminal:
-            mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
-            signal.raise_signal(number)
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            self._forward()
+            _take(number)
+
+    def _forward(self) -> None:
+        for number in events.read_signals(self._signals):
+            self.interrupted |= number == signal.SIGINT
+            self._supervisor.signal(number)
 
     def reclaim_terminal(self) -> None:
         """A shell inside takes the terminal, and cannot name the group outside to give it back to."""
@@ -74,6 +80,12 @@ class _Shell(Owner):
             os.tcsetpgrp(self._terminal, os.getpgrp())
         except PermissionError:
             pass
+
+
+def _take(number: int) -> None:
+    """Raise before unblocking: if the signal is pending already, the other order would act on it twice."""
+    signal.raise_signal(number)
+    signal.pthread_sigmask(signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_UNBLOCK, {number}))
 
 
 def _foreground(fd: int) -> int | None:

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.requirements import require
 
-PATIENCE = 60
+PATIENCE = 30
 PROMPT = "outer-shell> "
 CTRL_C, CTRL_D, CTRL_Z = "\x03", "\x04", "\x1a"
 
@@ -32,7 +32,9 @@ class Terminal:
         os.fchown(slave, box.uid, -1)
         self.resize(rows, columns)
         # Without line editing, bash leaves the terminal's modes alone and prints no escape sequences.
+        # A suite started in the background ignores SIGINT, and the shell's jobs would inherit that.
         self.shell = box.host_popen(
+            *("env", "--default-signal"),
             *(require("setsid"), "--ctty", require("bash"), "--norc", "--noediting", "-i"),
             stdin=slave,
             stdout=slave,
