@@ -3,12 +3,14 @@
 import fcntl
 import os
 import signal
+import struct
 import time
 from collections.abc import Iterable
 
 from capwrap.kernel.libc import call, words
 
 _SIGINFO_SIZE = 128
+SI_KERNEL = 0x80
 TFD_TIMER_ABSTIME = 1
 
 
@@ -20,12 +22,13 @@ def signalfd(signals: Iterable[int]) -> int:
     return call("signalfd", -1, mask, os.O_CLOEXEC | os.O_NONBLOCK)
 
 
-def read_signals(fd: int) -> list[int]:
+def read_signals(fd: int) -> list[tuple[int, int]]:
+    """The number and si_code of each pending signal."""
     try:
         data = os.read(fd, 64 * _SIGINFO_SIZE)
     except BlockingIOError:
         return []
-    return [int.from_bytes(data[at : at + 4], "little") for at in range(0, len(data), _SIGINFO_SIZE)]
+    return list(struct.iter_unpack(f"I4xi{_SIGINFO_SIZE - 12}x", data))
 
 
 def boot_time() -> float:

@@ -139,7 +139,7 @@ def _tend(keeper: Link, pid: int, children: int) -> int:
         if keeper.fileno() in ready:
             if not (message := keeper.receive()):
                 return 128 + signal.SIGKILL
-            _pass_on(message[1]["number"], pid)
+            _pass_on(pid, **message[1])
         events.read_signals(children)
         while (changed := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
             if changed[0] != pid:
@@ -150,8 +150,11 @@ def _tend(keeper: Link, pid: int, children: int) -> int:
             keeper.send("stopped", {"number": os.WSTOPSIG(changed[1])})
 
 
-def _pass_on(number: int, pid: int) -> None:
-    """Deliver a signal once. If init got it too, it went to the process group, and the command has had it."""
+def _pass_on(pid: int, number: int, from_terminal: bool) -> None:
+    """Deliver a signal once. If it went to the whole process group, the command has had it.
+
+    A terminal's signals always do. Of any other, the only sign is that init got it too.
+    """
     shared = signal.sigtimedwait({number}, 0) or signal.sigpending() & _DISCARDED_BY.get(number, set())
-    if not (shared and os.getpgid(pid) == os.getpgrp()):
+    if not ((shared or from_terminal) and os.getpgid(pid) == os.getpgrp()):
         os.kill(pid, number)

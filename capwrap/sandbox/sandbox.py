@@ -37,8 +37,8 @@ class Sandbox:
         self._link.send("start", command._asdict(), stdio)
         return int(self._await_reply()["errno"])
 
-    def signal(self, number: int) -> None:
-        self._link.send("signal", {"number": number})
+    def signal(self, number: int, from_terminal: bool = False) -> None:
+        self._link.send("signal", {"number": number, "from_terminal": from_terminal})
 
     def end(self) -> None:
         self._link.send("end")

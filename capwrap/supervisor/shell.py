@@ -16,6 +16,7 @@ _FORWARDED = (
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
     *(signal.SIGALRM, signal.SIGWINCH, signal.SIGCONT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU),
 )
+_KEYBOARD = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH)
 
 
 def run(options: Options, argv: Sequence[str]) -> int:
@@ -59,16 +60,20 @@ class _Shell(Owner):
             if self._terminal < 0 and _foreground(fd) == os.getpgrp():
                 self._terminal = os.dup(fd)
 
+    def started(self, supervisor: "Supervisor") -> None:
+        super().started(supervisor)
+        self._forward(running=False)  # a key pressed during the launch may have come before the command
+
     def stopped(self, number: int) -> None:
         """Stop too, so that the shell gets its prompt back."""
         if self.at_terminal:
             self._forward()
             _take(number)
 
-    def _forward(self) -> None:
-        for number in events.read_signals(self._signals):
+    def _forward(self, running: bool = True) -> None:
+        for number, code in events.read_signals(self._signals):
             self.interrupted |= number == signal.SIGINT
-            self._supervisor.signal(number)
+            self._supervisor.signal(number, running and code == events.SI_KERNEL and number in _KEYBOARD)
 
     def reclaim_terminal(self) -> None:
         """A shell inside takes the terminal, and cannot name the group outside to give it back to."""

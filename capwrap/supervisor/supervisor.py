@@ -72,8 +72,8 @@ class Supervisor:
                 raise
             self._plan = planned
 
-    def signal(self, number: int) -> None:
-        self._sandbox.signal(number)
+    def signal(self, number: int, from_terminal: bool = False) -> None:
+        self._sandbox.signal(number, from_terminal)
 
     def end(self) -> None:
         self._sandbox.end()
