@@ -7,6 +7,7 @@ import contextlib
 import importlib.util
 import subprocess
 import tomllib
+from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -24,22 +25,28 @@ MODULES = {
     "test_tempfile": 90,
     "test_pty": 5,
 }
+# This module sleeps for over a minute, so these classes run beside the rest of it.
+APART = {
+    "test_multiprocessing_fork": [
+        "WithProcessesTest[A-O]*",
+        "WithProcessesTest[P-Z]*",
+        "WithManager*",
+        "WithThreads*",
+    ]
+}
 DIFFERENCES = tomllib.loads(Path(__file__).with_name("cpython_differences.toml").read_text())["difference"]
 
 
 class Run:
-    """One module's tests, started in a box of their own."""
+    """Some of one module's tests, started in a box of their own."""
 
-    def __init__(self, box, module, confined, only=()):
+    def __init__(self, box, module, selection, confined):
         self.box = box
         wrapper = [CAPWRAP, "run", "--"] if confined else []
-        selection = [f"--match={test}" for test in only]
         regrtest = [box.python, "-m", "test", "--verbose", "--junit-xml", box.workspace / "results.xml"]
         with box.write(box.outside / "log", "").open("w") as log:
             self.process = box.host_popen(
-                *wrapper,
-                *regrtest,
-                *selection,
+                *("env", "--default-signal", *wrapper, *regrtest, *selection),
                 f"--tempdir={box.workspace}",
                 module,
                 stdout=log,
@@ -63,16 +70,26 @@ def outcome(case):
     return "failed" if tags & {"error", "failure"} else "skipped" if "skipped" in tags else "passed"
 
 
-def differences(unconfined, confined):
-    pairs = {test: (unconfined.get(test), confined.get(test)) for test in unconfined | confined}
-    return {test: pair for test, pair in pairs.items() if pair[0] != pair[1]}
+def selections(module):
+    apart = APART.get(module, [])
+    return [[f"--match={pattern}"] for pattern in apart] + [[f"--ignore={pattern}" for pattern in apart]]
 
 
-def unexplained(found, user):
+def compare(runs):
+    """Each test's (unconfined, confined) outcomes. regrtest leaves out a test whose subtests failed."""
+    unconfined, confined = (run.outcomes() for run in runs)
+    return {
+        test: (unconfined.get(test, "failed"), confined.get(test, "failed")) for test in unconfined | confined
+    }
+
+
+def unexplained(pairs, user):
     listed = {
         (test, each["confined"]) for each in DIFFERENCES if user in each["as"] for test in each["tests"]
     }
-    return {test: pair for test, pair in found.items() if (test, pair[1]) not in listed}
+    return {
+        test: pair for test, pair in pairs.items() if pair[0] != pair[1] and (test, pair[1]) not in listed
+    }
 
 
 @pytest.mark.timeout(600)
@@ -82,23 +99,26 @@ def test_cpython_suites_pass_as_they_do_unconfined(identity):
     user = "root" if identity[0] == 0 else "user"
     with contextlib.ExitStack() as boxes:
 
-        def start(module, only=()):
-            return [Run(boxes.enter_context(Box(*identity)), module, side, only) for side in (False, True)]
+        def start(module, selection):
+            return [
+                Run(boxes.enter_context(Box(*identity)), module, selection, side) for side in (False, True)
+            ]
 
         # These mostly sleep, so all run at once.
-        runs = {module: start(module) for module in MODULES}
-        results = {module: [run.outcomes() for run in pair] for module, pair in runs.items()}
+        started = [(module, start(module, each)) for module in MODULES for each in selections(module)]
+        results = {module: {} for module in MODULES}
+        for module, runs in started:
+            results[module] |= compare(runs)
 
         surprises = {}
-        for module, (unconfined, confined) in results.items():
-            found = unexplained(differences(unconfined, confined), user)
-            assert unconfined.keys() == confined.keys(), runs[module][1].log()
-            assert list(confined.values()).count("passed") >= MODULES[module], runs[module][1].log()
-            if found:
+        for module, pairs in results.items():
+            if found := unexplained(pairs, user):
                 # Some of them have deadlines that a crowded machine misses. A real difference repeats.
-                again = start(module, only=found)
-                repeated = [run.outcomes() for run in again]
-                assert repeated[1].keys() >= found.keys(), again[1].log()
-                surprises |= unexplained(differences(*repeated), user)
+                again = start(module, [f"--match={test}" for test in found])
+                pairs |= compare(again)
+                surprises |= unexplained(pairs, user)
                 print(f"{module}: ran again: {found}\n{again[1].log()}")
+            print(module, "(unconfined, confined):", dict(Counter(pairs.values())))
         assert not surprises, f"(unconfined, confined): {surprises}"
+        for module, pairs in results.items():
+            assert sum(confined == "passed" for _, confined in pairs.values()) >= MODULES[module], module
