@@ -59,7 +59,8 @@ class Run:
         self.process.wait()
         results = self.box.workspace / "results.xml"
         assert results.exists(), self.log()
-        return {case.get("name"): outcome(case) for case in ElementTree.parse(results).iter("testcase")}
+        cases = ElementTree.parse(results).iterfind(".//testcase[@name]")
+        return {case.get("name"): outcome(case) for case in cases}
 
     def log(self):
         return (self.box.outside / "log").read_text(errors="replace")
@@ -76,7 +77,7 @@ def selections(module):
 
 
 def compare(runs):
-    """Each test's (unconfined, confined) outcomes. regrtest leaves out a test whose subtests failed."""
+    """Each test's (unconfined, confined) outcomes. regrtest gives no name to a test whose subtests fail."""
     unconfined, confined = (run.outcomes() for run in runs)
     return {
         test: (unconfined.get(test, "failed"), confined.get(test, "failed")) for test in unconfined | confined
