@@ -18,7 +18,7 @@ _CARRIED = frozenset(
     core.autocrlf core.eol core.safecrlf core.whitespace core.quotepath core.commentchar core.abbrev
     pull.rebase pull.ff push.default push.followtags fetch.prune merge.ff merge.conflictstyle
     rebase.autosquash rebase.autostash rebase.updaterefs rerere.enabled diff.algorithm diff.renames
-    color.ui safe.directory
+    color.ui safe.directory filter.lfs.clean filter.lfs.smudge filter.lfs.process filter.lfs.required
     """.split()  # noqa: SIM905
 )
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\n": ""}
@@ -56,7 +56,8 @@ def carried(settings: list[Setting], ignore_file: str) -> str:
         *(each for each in settings if each[0] in _CARRIED),
         ("core.excludesfile", ignore_file),
     ]:
-        section, _, name = key.partition(".")
+        section, *subsection, name = key.split(".")
+        section += "".join(f' "{each}"' for each in subsection)
         quoted = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
         lines.append(f'[{section}]\n\t{name} = "{quoted}"\n')
     return "".join(lines)

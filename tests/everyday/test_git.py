@@ -151,6 +151,38 @@ def test_a_tracked_env_file_keeps_its_content_through_a_commit(box):
     assert git(box, "show", "HEAD:.env") == "KEY=made-up"
 
 
+def test_commit_all_with_a_tracked_env_file_needs_that_file_granted(box):
+    make_repository(box)
+    commit(box, {".env": "KEY=made-up\n"})
+    script = "echo second >> notes.txt && git diff && git commit -q -a -m Inside"
+    refused = box.sh(script)
+    assert (refused.returncode, ".env" in refused.stderr) == (128, True)
+    assert last_commit(box)[1] == "Write .env"
+    git(box, "restore", "notes.txt")
+    succeeded(box.sh(script, "--read", ".env"))
+    assert_committed(box)
+
+
+def test_the_users_large_file_filter_applies_to_what_is_added(box, global_config):
+    box.write(global_config, IDENTITY + '[filter "lfs"]\n\tclean = tr a-z A-Z\n\trequired = true\n')
+    make_repository(box)
+    box.write(".gitattributes", "*.bin filter=lfs\n")
+    succeeded(box.sh("echo large > model.bin && git add model.bin"))
+    assert git(box, "show", ":model.bin") == "LARGE"
+
+
+def test_setting_an_upstream_needs_the_config_granted(box):
+    make_repository(box)
+    git(box, "init", "--bare", remote := box.outside / "remote.git")
+    git(box, "remote", "add", "origin", remote)
+    config, push = box.workspace / ".git/config", ("git push -u origin main", "--write", remote)
+    box.sh(*push)
+    assert git(box, "rev-parse", "main", cwd=remote) == git(box, "rev-parse", "main")
+    assert "[branch" not in config.read_text()
+    succeeded(box.sh(*push, "--write", ".git/config"))
+    assert git(box, "rev-parse", "--abbrev-ref", "main@{upstream}") == "origin/main"
+
+
 def test_add_all_works_beside_an_ignored_env_file(box):
     make_repository(box)
     commit(box, {".gitignore": ".env\n"})
