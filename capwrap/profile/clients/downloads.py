@@ -1,0 +1,50 @@
+"""Ask an index where its downloads are."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from capwrap.profile.clients.cache import Answer, remembered
+from capwrap.profile.clients.findings import Findings
+from capwrap.profile.clients.urls import Url, origin
+
+MAX_HOSTS = 8
+
+
+class Reading(NamedTuple):
+    links: list[str]
+    needs_login: bool = False
+
+
+def ask_index(found: Findings, page: Url, read: Callable[[str], Reading]) -> tuple[list[Url], bool]:
+    """Return the origins that `page` links or redirects to, and whether the index wants a login.
+
+    An index that cannot be reached costs a note. One that is not on loopback cannot name a host that is.
+    """
+    question = ("index", page.text, found.authorization(page) is not None)
+    answer = remembered(found.around.cache_dir, question, lambda: _ask(found, page, read))
+    if "failure" in answer:
+        found.note(f"could not ask {page.address} where its downloads are: {answer['failure']}")
+    origins = filter(None, map(origin, answer.get("origins", [])))
+    return [url for url in origins if page.loopback or not url.loopback], answer.get("login", False)
+
+
+def _ask(found: Findings, page: Url, read: Callable[[str], Reading]) -> Answer:
+    from capwrap.profile.clients.fetch import fetch
+
+    authorization = found.authorization(page) if page.scheme == "https" or page.loopback else None
+    try:
+        status, location, body = fetch(page, {}, found.around.env, found.ca_files)
+        login = status in (401, 403, 404) and authorization is not None
+        if login and authorization:
+            headers = {"Authorization": authorization}
+            status, location, body = fetch(page, headers, found.around.env, found.ca_files)
+    except OSError as error:
+        return {"failure": error.strerror or str(error)}
+    if status >= 400 and status != 404:
+        return {"failure": f"it answered {status}"}
+    try:
+        reading = read(body) if status == 200 else Reading([location])
+    except (ValueError, LookupError, TypeError):
+        return {"failure": "its answer is malformed"}
+    origins = dict.fromkeys(url.text for url in map(origin, map(str, reading.links)) if url)
+    return {"origins": list(origins)[:MAX_HOSTS], "login": login or reading.needs_login}

@@ -1,0 +1,40 @@
+"""Python: the indexes of pip and of uv, whichever are installed, and where those keep their files."""
+
+import re
+
+from capwrap.profile.clients import pip, uv
+from capwrap.profile.clients.downloads import Reading, ask_index
+from capwrap.profile.clients.findings import Findings
+from capwrap.profile.clients.netrc_logins import add_netrc_logins
+from capwrap.profile.clients.program import find, missing
+from capwrap.profile.clients.surroundings import Surroundings
+from capwrap.profile.clients.urls import Url, origin
+
+# Every mirror of the public index has this project. An index that lacks it is taken to serve its own files.
+_SAMPLE = "pip/"
+
+
+def discover(around: Surroundings, found: Findings) -> None:
+    pip_program, uv_program = find(around, "pip", "pip3"), find(around, "uv")
+    if not pip_program and not uv_program:
+        raise missing("pip or uv")
+    indexes: list[Url] = []
+    known: dict[Url | None, Url | None] = {}
+    if pip_program:
+        defaults = pip_program.built_in(pip.built_in)
+        known[origin(defaults["index"])] = origin(defaults["downloads"] or "")
+        indexes += pip.add_indexes(found, defaults)
+    if uv_program:
+        indexes += uv.add_indexes(found, uv_program.built_in(uv.built_in))
+    add_netrc_logins(found, indexes)
+    for index in dict.fromkeys(index.below("") for index in indexes):
+        root = index._replace(path="")
+        for host in [root] if known.get(root) else ask_index(found, index.below(_SAMPLE), _read_page)[0]:
+            found.host(host)
+            if downloads := known.get(host):
+                found.host(downloads)
+
+
+def _read_page(page: str) -> Reading:
+    """The links to distributions, and not those to a logo or a home page."""
+    return Reading(re.findall(r"""href=["']([^"']+?\.(?:whl|tar\.gz))["'#?]""", page))

@@ -1,0 +1,37 @@
+"""What discovery gives back."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+
+class ClientError(Exception):
+    """A client is missing or broken, or its settings are malformed. The message never holds a secret."""
+
+
+class Host(NamedTuple):
+    address: str  # host:port
+    tls: bool
+    loopback: bool
+    configured: bool  # named by the user's settings, not by a default or a reply, so it may well be private
+
+
+class Credential(NamedTuple):
+    name: str
+    host: str  # host:port
+    header: str  # "Authorization: Bearer {secret}"
+    arguments: tuple[str, ...]  # the requests that may carry it, as `METHOD /path`; empty for all
+    source: str  # where the secret is kept, for people to read
+    read: Callable[[], str]  # the value of {secret}, already encoded for Basic; may raise ClientError
+    env: str | None = None  # the variable in which the client inside expects a placeholder
+
+
+class Client(NamedTuple):
+    hosts: tuple[Host, ...]
+    env: dict[str, str]  # to set inside
+    files: dict[str, str]  # to write inside: text by path, relative to the private home
+    credentials: tuple[Credential, ...]
+    secret_files: tuple[Path, ...]  # the user's files that hold a secret, used or not
+    reads: tuple[Path, ...]  # indexes that are local folders
+    ca_files: tuple[Path, ...]  # authorities that the client is set to trust
+    notes: tuple[str, ...]  # what was left out, and why

@@ -1,0 +1,142 @@
+"""Rust: cargo's registries after source replacement, carried inside as its user-level settings."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from capwrap.profile.clients.cache import Answer
+from capwrap.profile.clients.downloads import Reading, ask_index
+from capwrap.profile.clients.findings import Findings, Setting
+from capwrap.profile.clients.first_connection import first_connection
+from capwrap.profile.clients.program import Program, require
+from capwrap.profile.clients.records import ClientError
+from capwrap.profile.clients.surroundings import Surroundings
+from capwrap.profile.clients.toml_values import dumps, field
+
+_DEFAULT = "crates-io"  # cargo's name for the source that it uses unless told otherwise
+_SPARSE = "sparse+"
+
+_Registries = dict[str, dict[str, Setting]]
+
+
+def discover(around: Surroundings, found: Findings) -> None:
+    cargo = require(around, "cargo")
+    path, config = _read(found, "config")
+    registries = _registries(found, (path, config), _read(found, "credentials"))
+    cainfo = field(field(config, "http", dict, path), "cainfo", str, path)
+    found.authority(around.env.get("CARGO_HTTP_CAINFO", ""))
+    found.authority(cainfo, path.parent.parent)
+    inside: dict[str, Any] = {"registries": {}}
+    for name, registry in registries.items():
+        if "index" in registry and (
+            index := _add_index(found, registry["index"], name, registry.get("token"))
+        ):
+            inside["registries"][name] = {"index": index, "credential-provider": "cargo:token"}
+    inside["source"] = _replacements(found, path, field(config, "source", dict, path), registries)
+    if not inside["source"]:
+        _add_index(found, Setting(cargo.built_in(_built_in)["index"], "cargo's default"), configured=False)
+    found.files[".cargo/config.toml"] = dumps(inside)
+
+
+def _built_in(cargo: Program) -> Answer:
+    env = {
+        "CARGO_NET_RETRY": "0",
+        "CARGO_REGISTRIES_CRATES_IO_PROTOCOL": "sparse",
+        "RUSTUP_AUTO_INSTALL": "0",
+    }
+    version = re.match(r"cargo (\d+)\.(\d+)", cargo.output(["--version"], env))
+    if not version or (int(version[1]), int(version[2])) < (1, 70):
+        raise cargo.unexpected("its default index, which takes cargo 1.70 or later")
+    return {"index": f"{_SPARSE}https://{first_connection(cargo, ['search', 'cargo'], env, 'CARGO_HOME')}/"}
+
+
+def _read(found: Findings, stem: str) -> tuple[Path, dict[str, Any]]:
+    """Where both exist, cargo prefers the file without an extension."""
+    path = found.around.path_from("CARGO_HOME", found.around.home / ".cargo") / stem
+    path = path if path.exists() else path.with_suffix(".toml")
+    text = found.around.read(path) or ""
+    found.scan(path, text)
+    if re.search(r"\b(token|secret-key)\W*=", text):
+        found.secret_files.append(path)
+    return path, found.around.read_toml(path)
+
+
+def _registries(found: Findings, *files: tuple[Path, dict[str, Any]]) -> _Registries:
+    registries: _Registries = {}
+    for path, table in files:
+        declared = field(table, "registries", dict, path)
+        for name in declared:
+            entry = field(declared, name, dict, path)
+            for key in entry.keys() & {"index", "token"}:
+                setting = Setting(field(entry, key, str, path), f"{path}: registries.{name}.{key}")
+                registries.setdefault(name, {})[key] = setting
+    names = {_in_variable(name): name for name in registries}
+    for variable, value in found.around.env.items():
+        if match := re.fullmatch(r"CARGO_REGISTRIES_(\w+)_(INDEX|TOKEN)", variable):
+            name = names.get(match[1], match[1].lower().replace("_", "-"))
+            registries.setdefault(name, {})[match[2].lower()] = Setting(value, f"${variable}")
+    return registries
+
+
+def _replacements(
+    found: Findings, path: Path, sources: dict[str, Any], registries: _Registries
+) -> dict[str, Any]:
+    """Follow `replace-with` from the default source, and return the sources that say the same inside."""
+    chain = [_DEFAULT]
+    while successor := field(field(sources, chain[-1], dict, path), "replace-with", str, path):
+        if successor in chain:
+            raise ClientError(f"{path}: sources replace each other in a circle: {', '.join(chain)}")
+        chain.append(successor)
+    name = chain[-1]
+    if name == _DEFAULT:
+        return {}
+    inside: dict[str, Any] = {_DEFAULT: {"replace-with": name}}
+    source = field(sources, name, dict, path)
+    if index := field(source, "registry", str, path):
+        known = [n for n, r in registries.items() if "index" in r and r["index"].value == index]
+        if known:
+            return {_DEFAULT: {"replace-with": known[0]}}
+        setting = Setting(index, f"{path}: source.{name}.registry")
+        return {**inside, name: {"registry": _add_index(found, setting)}}
+    for kind in ("directory", "local-registry"):
+        if folder := field(source, kind, str, path):
+            return {**inside, name: {kind: str(found.local(folder, path.parent.parent))}}
+    if "index" not in registries.get(name, {}):
+        raise ClientError(f'{path}: replace-with names "{name}", which is neither a source nor a registry')
+    return inside
+
+
+def _add_index(
+    found: Findings, index: Setting, name: str = "", token: Setting | None = None, *, configured: bool = True
+) -> str:
+    """Record an index with its download host, and return its URL as it reads inside."""
+    if index.value.startswith("file:"):
+        return found.local(index.value).as_uri()
+    if index.value.startswith("ssh://"):
+        found.note(f"{index.source} is reached by ssh; grant its hosts with --connect")
+        return re.sub(r"(?<=//)([^/:@]*):[^/@]*@", r"\1@", index.value)
+    url = found.index(Setting(index.value.removeprefix(_SPARSE), index.source), configured=configured)
+    if not index.value.startswith(_SPARSE):
+        found.note(f"{index.source} is a git index; grant its download host with --connect")
+        return url.text
+    variable = f"CARGO_REGISTRIES_{_in_variable(name)}_TOKEN"
+    if token:
+        found.login(url, "", token, variable)
+    downloads, needs_login = ask_index(found, url.below("config.json"), _read_config)
+    for host in downloads:
+        found.host(host)
+        if token and needs_login:
+            found.login(host, "", token, variable)
+    if token and not needs_login:
+        found.forget_login(url)  # it is for publishing only
+    return _SPARSE + url.below("").text
+
+
+def _in_variable(name: str) -> str:
+    return name.upper().replace("-", "_")
+
+
+def _read_config(text: str) -> Reading:
+    config = json.loads(text)
+    return Reading([config["dl"]], needs_login=config.get("auth-required") is True)

@@ -1,0 +1,74 @@
+"""The user's programs and settings files, with all that lies in the workspace left out."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from capwrap.profile.clients.records import ClientError
+
+_MAX_LINKS = 40
+
+
+class Surroundings:
+    def __init__(self, env: Mapping[str, str], home: Path, workspace: Path, cache_dir: Path) -> None:
+        self.env = env
+        self.home = home
+        self.workspace = Path(os.path.realpath(workspace))
+        self.cache_dir = cache_dir
+        self.notes: list[str] = []
+
+    def in_workspace(self, path: Path) -> bool:
+        """Whether the workspace has a say in what `path` means, as a prefix or through a link."""
+        pending, here, links = list((self.workspace / path).parts), Path("/"), 0
+        while pending:
+            part = pending.pop(0)
+            here = here.parent if part == ".." else here / part
+            if here.is_relative_to(self.workspace):
+                return True
+            if os.path.islink(here) and links < _MAX_LINKS:
+                pending[:0] = here.readlink().parts
+                here, links = here.parent, links + 1
+        return False
+
+    def path(self, text: str, base: Path | None = None) -> Path:
+        """Read a path as a client started in the workspace would."""
+        if text == "~" or text.startswith("~/"):
+            return self.home / text[2:]
+        return (base or self.workspace) / text
+
+    def path_from(self, variable: str, default: Path) -> Path:
+        return self.path(self.env[variable]) if self.env.get(variable) else default
+
+    @property
+    def config_home(self) -> Path:
+        return self.path_from("XDG_CONFIG_HOME", self.home / ".config")
+
+    @property
+    def config_dirs(self) -> list[Path]:
+        return [self.path(entry) for entry in (self.env.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
+
+    def search_path(self) -> list[Path]:
+        folders = map(Path, self.env.get("PATH", os.defpath).split(":"))
+        return [folder for folder in folders if not self.in_workspace(folder)]
+
+    def read(self, path: Path) -> str | None:
+        """Return a settings file's text, or None if there is none to heed."""
+        if not os.path.exists(path) or path == Path(os.devnull):
+            return None
+        if self.in_workspace(path):
+            self.notes.append(f"{path} is ignored, because it lies in the workspace")
+            return None
+        try:
+            return path.read_text(encoding="utf-8-sig")
+        except OSError as error:
+            raise ClientError(f"cannot read {path}: {error.strerror}") from None
+        except UnicodeDecodeError:
+            raise ClientError(f"{path} is not UTF-8 text") from None
+
+    def read_toml(self, path: Path) -> dict[str, Any]:
+        try:
+            return tomllib.loads(self.read(path) or "")
+        except tomllib.TOMLDecodeError as error:
+            raise ClientError(f"{path}: {error}") from None

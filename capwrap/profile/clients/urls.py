@@ -1,0 +1,77 @@
+"""An index's URL, split from the login that it may hold."""
+
+import base64
+import ipaddress
+import re
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from capwrap.profile.clients.records import ClientError
+
+_PORTS = {"http": 80, "https": 443}
+_NAME = re.compile(r"[a-z0-9_]([a-z0-9_.-]*[a-z0-9_])?|[0-9a-f:.]+")
+
+
+class Url(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+    path: str
+
+    @property
+    def address(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def netloc(self) -> str:
+        return self.address.removesuffix(f":{_PORTS[self.scheme]}")
+
+    @property
+    def text(self) -> str:
+        return f"{self.scheme}://{self.netloc}{self.path}"
+
+    @property
+    def loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost" or self.host.endswith(".localhost")
+
+    def below(self, path: str) -> "Url":
+        return self._replace(path=f"{self.path.rstrip('/')}/{path}")
+
+
+def parse_url(text: str, source: str) -> tuple[Url, str | None]:
+    """Return the URL and its login, encoded for Basic. Errors name `source` and never quote `text`."""
+    try:
+        parts = urlsplit(text.strip())
+        port = parts.port
+        host = (parts.hostname or "").rstrip(".").encode("idna").decode()
+    except ValueError:
+        raise ClientError(f"{source}: the URL has a malformed host or port") from None
+    if parts.scheme not in _PORTS:
+        raise ClientError(f"{source}: expected a URL that starts with http:// or https://")
+    if not _NAME.fullmatch(host):
+        raise ClientError(f"{source}: the URL has no valid host name")
+    if parts.query or parts.fragment:
+        raise ClientError(f"{source}: the URL has a query or fragment, which could take a secret inside")
+    login = basic(unquote(parts.username or ""), unquote(parts.password or ""))
+    url = Url(parts.scheme, host, port or _PORTS[parts.scheme], parts.path)
+    return url, login if parts.username or parts.password else None
+
+
+def origin(link: str) -> Url | None:
+    """Return the scheme, host and port of a link in a reply, or None if it has no usable ones."""
+    match = re.match(r"(https?://)(?:[^/?#]*@)?([^/?#]+)", link)
+    try:
+        return parse_url(match[1] + match[2], "a reply")[0] if match else None
+    except ClientError:
+        return None
+
+
+def has_login(text: str) -> bool:
+    return re.search(r"://[^/\s]+@", text) is not None
+
+
+def basic(user: str, password: str) -> str:
+    return base64.b64encode(f"{user}:{password}".encode()).decode()
