@@ -4,8 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from capwrap.authority.errors import CapwrapError
 
-class ClientError(Exception):
+
+class ClientError(CapwrapError):
     """A client is missing or broken, or its settings are malformed. The message never holds a secret."""
 
 

@@ -12,7 +12,8 @@ from capwrap.profile.clients.first_connection import first_connection
 from capwrap.profile.clients.program import Program, require
 from capwrap.profile.clients.records import ClientError
 from capwrap.profile.clients.surroundings import Surroundings
-from capwrap.profile.clients.toml_values import dumps, field
+from capwrap.profile.clients.toml_fields import field
+from capwrap.profile.toml_text import dumps
 
 _DEFAULT = "crates-io"  # cargo's name for the source that it uses unless told otherwise
 _SPARSE = "sparse+"

@@ -11,6 +11,21 @@ from capwrap.profile.clients.records import ClientError
 _MAX_LINKS = 40
 
 
+def in_workspace(path: str | Path, workspace: str | Path) -> bool:
+    """Whether the workspace has a say in what `path` means, as a prefix or through a link."""
+    root = os.path.realpath(workspace)
+    pending, here, links = list(Path(root, path).parts), Path("/"), 0
+    while pending:
+        part = pending.pop(0)
+        here = here.parent if part == ".." else here / part
+        if here.is_relative_to(root):
+            return True
+        if os.path.islink(here) and links < _MAX_LINKS:
+            pending[:0] = here.readlink().parts
+            here, links = here.parent, links + 1
+    return False
+
+
 class Surroundings:
     def __init__(self, env: Mapping[str, str], home: Path, workspace: Path, cache_dir: Path) -> None:
         self.env = env
@@ -20,17 +35,7 @@ class Surroundings:
         self.notes: list[str] = []
 
     def in_workspace(self, path: Path) -> bool:
-        """Whether the workspace has a say in what `path` means, as a prefix or through a link."""
-        pending, here, links = list((self.workspace / path).parts), Path("/"), 0
-        while pending:
-            part = pending.pop(0)
-            here = here.parent if part == ".." else here / part
-            if here.is_relative_to(self.workspace):
-                return True
-            if os.path.islink(here) and links < _MAX_LINKS:
-                pending[:0] = here.readlink().parts
-                here, links = here.parent, links + 1
-        return False
+        return in_workspace(path, self.workspace)
 
     def path(self, text: str, base: Path | None = None) -> Path:
         """Read a path as a client started in the workspace would."""

@@ -9,8 +9,9 @@ from capwrap.profile.clients.findings import Findings, Setting
 from capwrap.profile.clients.program import Program
 from capwrap.profile.clients.records import ClientError
 from capwrap.profile.clients.surroundings import Surroundings
-from capwrap.profile.clients.toml_values import dumps, field, list_of
+from capwrap.profile.clients.toml_fields import field, list_of
 from capwrap.profile.clients.urls import Url, basic
+from capwrap.profile.toml_text import dumps
 
 _VARIABLES: tuple[tuple[str, dict[str, Any]], ...] = (
     ("UV_INDEX", {}),

@@ -1,6 +1,5 @@
-"""Typed reading of a client's TOML settings, and writing the few shapes that are carried inside."""
+"""Typed reading of a client's TOML settings."""
 
-import json
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -23,15 +22,3 @@ def list_of(table: Mapping[str, Any], key: str, kind: type[T], where: object) ->
     if not all(isinstance(value, kind) for value in values):
         raise ClientError(f'{where}: each item of "{key}" must be {_KINDS[kind]}')
     return values
-
-
-def dumps(table: Mapping[str, Any]) -> str:
-    return "".join(f"{_inline(key)} = {_inline(value)}\n" for key, value in table.items())
-
-
-def _inline(value: object) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_inline(key)} = {_inline(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_inline, value)) + "]"
-    return json.dumps(value, ensure_ascii=False)

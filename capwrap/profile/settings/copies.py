@@ -1,0 +1,112 @@
+"""Copies of the user's settings in the private home, without their logins.
+
+A CLI writes to these files too, to note a trusted folder for one. So a launch changes only the keys that it
+brings, and lists them, for the next launch to take out those that the user has since removed.
+"""
+
+import json
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from capwrap.profile.settings import documents, private_home
+from capwrap.profile.settings.documents import Table
+from capwrap.profile.settings.entries import HomeEntry
+
+Key = tuple[str, ...]
+
+_BROUGHT = ".capwrap-settings.json"
+# A stand-in for a key, such as "none", would be found in settings that have nothing to do with it.
+_SHORTEST_SECRET = 8
+
+
+def copy_settings(
+    entries: Sequence[HomeEntry],
+    home: str,
+    private: int,
+    placeholders: Mapping[str, str],
+    secrets: Collection[str] = (),
+) -> None:
+    """Bring the settings from the user's `home` to the folder open as `private`.
+
+    `placeholders` has one for each credential that has a secret, by name. A setting that holds one of
+    `secrets` is left out, wherever it is.
+    """
+    secrets = [json.dumps(secret)[1:-1] for secret in secrets if len(secret) >= _SHORTEST_SECRET]
+    wanted: dict[str, dict[Key, Any]] = {entry.file: {} for entry in entries}
+    for entry in entries:
+        if entry.when is None or entry.when in placeholders:
+            wanted[entry.file] |= _copied(entry, home, secrets)
+            wanted[entry.file] |= _fixed(entry, placeholders)
+    before = private_home.read_table(private, _BROUGHT)
+    for file, settings in wanted.items():
+        _update(private, file, before.get(file), settings)
+    after = before | {file: [list(key) for key in settings] for file, settings in wanted.items()}
+    if after != before:
+        private_home.write_file(private, _BROUGHT, json.dumps(after))
+
+
+def _copied(entry: HomeEntry, home: str, secrets: Collection[str]) -> Iterator[tuple[Key, Any]]:
+    if entry.drop == ("*",) and not entry.keep:
+        return
+    for key, value in _leaves(documents.load(os.path.join(home, entry.file))):
+        if _matches(key, entry.keep) or not _matches(key, entry.drop):
+            text = json.dumps([key, value], default=str)
+            if not any(secret in text for secret in secrets):
+                yield key, value
+
+
+def _fixed(entry: HomeEntry, placeholders: Mapping[str, str]) -> Iterator[tuple[Key, Any]]:
+    for key, value in _leaves(entry.set):
+        if entry.when is not None and isinstance(value, str):
+            value = value.replace("{placeholder}", placeholders[entry.when])
+        yield key, value
+
+
+def _leaves(table: Table) -> Iterator[tuple[Key, Any]]:
+    """Every value that is not a table, in the file's order."""
+    pending: list[tuple[Key, Any]] = [((), table)]
+    while pending:
+        key, value = pending.pop()
+        if isinstance(value, dict):
+            pending += [((*key, name), item) for name, item in reversed(value.items())]
+        else:
+            yield key, value
+
+
+def _matches(key: Key, patterns: Iterable[str]) -> bool:
+    """Whether a pattern names `key` or a table above it."""
+    split = (pattern.split(".") for pattern in patterns)
+    return any(len(parts) <= len(key) and all(map(fnmatchcase, key, parts)) for parts in split)
+
+
+def _update(private: int, file: str, brought: object, settings: dict[Key, Any]) -> None:
+    table = private_home.read_table(private, file)
+    try:
+        before = documents.dumps(table, file)
+    except RecursionError:
+        table, before = {}, ""
+    for key in brought if isinstance(brought, list) else ():
+        if isinstance(key, list) and key and tuple(map(str, key)) not in settings:
+            _take_out(table, tuple(map(str, key)))
+    for key, value in settings.items():
+        _put(table, key, value)
+    if (after := documents.dumps(table, file)) != before:
+        private_home.write_file(private, file, after if table else None)
+
+
+def _take_out(table: Table, key: Key) -> None:
+    inner = table.get(key[0])
+    if key[1:] and isinstance(inner, dict):
+        _take_out(inner, key[1:])
+    if not key[1:] or inner == {}:
+        table.pop(key[0], None)
+
+
+def _put(table: Table, key: Key, value: object) -> None:
+    for name in key[:-1]:
+        if not isinstance(table.get(name), dict):
+            table[name] = {}
+        table = table[name]
+    table[key[-1]] = value

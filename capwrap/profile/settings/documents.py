@@ -1,0 +1,80 @@
+"""Settings files as tables. The name gives the format: `.json`, `.toml`, or `.env` for NAME=VALUE lines."""
+
+import json
+import os
+import re
+import stat
+import tomllib
+from typing import Any
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.profile import toml_text
+
+Table = dict[str, Any]
+
+# Claude keeps every project's history in its settings, which then run to tens of megabytes.
+MAX_SIZE = 256 << 20
+
+_STRING_OR_COMMENT = r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/'
+_ASSIGNMENT = r"""(?m)^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|([^#\n]*))"""
+
+
+def load(path: str) -> Table:
+    """Read one of the user's files. One that does not exist is empty."""
+    try:
+        return read(os.open(path, os.O_RDONLY | os.O_NONBLOCK), path)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise CapwrapError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise CapwrapError(f"{path}: {error}") from None
+
+
+def read(descriptor: int, name: str) -> Table:
+    """Read an open file and close it. A ValueError gives the place of a fault, and never the text there."""
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError("it is not a regular file")
+        if status.st_size > MAX_SIZE:
+            raise ValueError(f"it is larger than {MAX_SIZE >> 20} MiB")
+        return _parse(os.read(descriptor, status.st_size).decode("utf-8-sig"), name)
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    finally:
+        os.close(descriptor)
+
+
+def dumps(table: Table, name: str) -> str:
+    return toml_text.dumps(table) if name.endswith(".toml") else json.dumps(table, indent=2) + "\n"
+
+
+def _parse(text: str, name: str) -> Table:
+    if name.endswith(".json"):
+        return _parse_json(text)
+    if name.endswith(".toml"):
+        try:
+            return tomllib.loads(text)
+        except tomllib.TOMLDecodeError as error:
+            raise ValueError(f"it is not valid TOML (at {str(error).rpartition('(at ')[2]}") from None
+    if name.endswith(".env") or os.path.basename(name).startswith(".env."):
+        return {key: "".join(value).strip() for key, *value in re.findall(_ASSIGNMENT, text)}
+    raise ValueError("only a .json, .toml or .env file has keys")
+
+
+def _parse_json(text: str) -> Table:
+    try:
+        table = json.loads(text)
+    except json.JSONDecodeError:
+        # Gemini allows comments. Their line breaks stay, so that a fault's line is the file's.
+        bare = re.sub(_STRING_OR_COMMENT, lambda m: m[1] or "\n" * m[0].count("\n"), text, flags=re.DOTALL)
+        try:
+            table = json.loads(bare) if bare.strip() else {}
+        except json.JSONDecodeError as error:
+            raise ValueError(f"it is not valid JSON (at line {error.lineno})") from None
+    if not isinstance(table, dict):
+        raise ValueError("it does not hold a JSON object")
+    return table

@@ -1,0 +1,44 @@
+"""`[endpoints.NAME]`: the API that the user's own CLI is set to call."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.profile.clients.records import Host
+from capwrap.profile.clients.surroundings import in_workspace
+from capwrap.profile.clients.urls import parse_url
+from capwrap.profile.settings.sources import first_value
+
+
+class Endpoint(NamedTuple):
+    url: str
+    host: Host
+
+
+def find_endpoint(
+    sources: Sequence[str], default: str, env: Mapping[str, str], home: str, workspace: str
+) -> Endpoint:
+    """The first URL that `sources` give, or else `default`.
+
+    The user's key goes to this host, so a file in the workspace, which an agent can write, never chooses it.
+    Nor does the default stand in for such a file: the key may be meant for another service.
+    """
+    passed_over = None
+    for source in sources:
+        if found := first_value([source], env, home, workspace):
+            if not (found.path and in_workspace(found.path, workspace)):
+                return _endpoint(found.value, source, configured=True)
+            passed_over = found.path
+    if passed_over:
+        raise CapwrapError(
+            f"{passed_over} names the host that gets your key, but it lies in the workspace, where an agent "
+            "could change it. Move it out, or give the URL in a profile of your own"
+        )
+    return _endpoint(default, "the endpoint's default", configured=False)
+
+
+def _endpoint(text: str, source: str, *, configured: bool) -> Endpoint:
+    url, login = parse_url(text, source)
+    if login:
+        raise CapwrapError(f"{source}: the URL holds a login, which would go inside; declare a credential")
+    return Endpoint(url.text, Host(url.address, url.scheme == "https", url.loopback, configured))

@@ -1,0 +1,61 @@
+"""A profile's `[[home]]` tables, checked."""
+
+from typing import NamedTuple
+
+from capwrap.authority.errors import CapwrapError, unknown
+from capwrap.profile.settings import documents
+from capwrap.profile.settings.documents import Table
+
+_TYPES: dict[str, tuple[type, str]] = {
+    "file": (str, "a string"),
+    "keep": (list, "a list of dotted keys"),
+    "drop": (list, "a list of dotted keys"),
+    "set": (dict, "a table"),
+    "when": (str, "a string"),
+}
+
+
+class HomeEntry(NamedTuple):
+    file: str  # relative to the home
+    keep: tuple[str, ...]
+    drop: tuple[str, ...]
+    set: Table
+    when: str | None  # a credential's name
+
+
+def parse_home(entries: object, origin: str) -> tuple[HomeEntry, ...]:
+    """Check the value of a profile's `home` key. `origin` names the profile in errors."""
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise CapwrapError(f"{origin}: home: expected [[home]] tables")
+    try:
+        return tuple(map(_parse_entry, entries))
+    except ValueError as error:
+        raise CapwrapError(f"{origin}: home: {error}") from None
+
+
+def _parse_entry(entry: Table) -> HomeEntry:
+    for key, value in entry.items():
+        if key not in _TYPES:
+            raise ValueError(unknown("key", key, _TYPES))
+        kind, wording = _TYPES[key]
+        if not isinstance(value, kind) or (kind is list and not all(map(_is_dotted, entry[key]))):
+            raise ValueError(f'"{key}" must be {wording}')
+    file, when, fixed = entry.get("file", ""), entry.get("when"), entry.get("set", {})
+    if not file.startswith("~/") or {"", ".", ".."} & set(file.split("/")) or "\0" in file:
+        raise ValueError('"file" must be a path in the home, such as "~/.tool/settings.json"')
+    if not file.endswith((".json", ".toml")):
+        raise ValueError(f"{file} is neither .json nor .toml; grant read of it instead")
+    if when is not None and not when.startswith("credential:"):
+        raise ValueError('"when" must be credential:NAME')
+    if when is None and "{placeholder}" in str(fixed):
+        raise ValueError('{placeholder} needs a "when" to say whose it is')
+    try:
+        documents.dumps(fixed, file)
+    except TypeError:
+        raise ValueError(f"{file} is JSON, which has no dates or times") from None
+    keep, drop = tuple(entry.get("keep", ())), tuple(entry.get("drop", ("*",)))
+    return HomeEntry(file[2:], keep, drop, fixed, when and when.removeprefix("credential:"))
+
+
+def _is_dotted(pattern: object) -> bool:
+    return isinstance(pattern, str) and all(pattern.split("."))
