@@ -4,10 +4,10 @@ import json
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.support.agents import echo_mcp_server
 from tests.support.agents.drivers import DRIVERS
 from tests.support.agents.namespace import LoopbackNamespace
 from tests.support.agents.rig import Rig
@@ -19,8 +19,8 @@ SHELL_TOOL = {"claude": "Bash", "codex": "exec.exec_command", "gemini": "run_she
 
 def add_mcp_server(box, name):
     """Tell the CLI of the echo server, and return the options that it needs for that."""
-    source = Path(__file__).with_name("echo_mcp_server.py").read_text()
-    server = {"command": box.python, "args": [str(box.write(box.outside / "server.py", source))]}
+    command, *arguments = echo_mcp_server.command(box)
+    server = {"command": command, "args": arguments}
     if name == "claude":
         return [f"--mcp-config={json.dumps({'mcpServers': {'echo': server}})}"]
     if name == "codex":

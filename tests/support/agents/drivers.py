@@ -32,7 +32,7 @@ def codex(url: str, key: str) -> Setup:
     return Setup(
         env={"CODEX_API_KEY": key},
         files={".codex/config.toml": f'openai_base_url = "{url}/v1"\n'},
-        headless=["exec", "--skip-git-repo-check", "--sandbox=danger-full-access", PROMPT],
+        headless=["exec", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox", PROMPT],
         interactive=[],
     )
 

@@ -1,9 +1,16 @@
-"""An MCP server on stdio with one tool, `shout`, which answers in capitals."""
+"""An MCP server on stdio with two tools: `shout` answers in capitals, and `whisper` in small letters."""
 
 import json
 import sys
+from pathlib import Path
 
-TOOL = {"name": "shout", "inputSchema": {"type": "object", "properties": {"text": {"type": "string"}}}}
+TOOLS = {"shout": str.upper, "whisper": str.lower}
+SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}}
+
+
+def command(box):
+    """Put a copy where the box's user can read it, and return the command line that starts it."""
+    return [box.python, str(box.write(box.outside / "echo_mcp_server.py", Path(__file__).read_text()))]
 
 
 def answer(method, params):
@@ -12,9 +19,10 @@ def answer(method, params):
         version = params["protocolVersion"]
         return {"result": {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": server}}
     if method == "tools/list":
-        return {"result": {"tools": [TOOL]}}
+        return {"result": {"tools": [{"name": name, "inputSchema": SCHEMA} for name in TOOLS]}}
     if method == "tools/call":
-        return {"result": {"content": [{"type": "text", "text": params["arguments"]["text"].upper()}]}}
+        text = TOOLS[params["name"]](params["arguments"]["text"])
+        return {"result": {"content": [{"type": "text", "text": text}]}}
     return {"error": {"code": -32601, "message": "no such method"}}
 
 

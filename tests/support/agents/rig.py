@@ -34,6 +34,7 @@ class Rig:
             require(tool)
         commands = installed_commands()
         self.box = box
+        self.name = name
         self.command = str(commands / name)
         self.key = key or f"made-up-{secrets.token_hex(16)}"
         with contextlib.ExitStack() as stack:
