@@ -1,4 +1,4 @@
-"""The agent profiles against the real CLIs, with no sandbox: what they set is enough, and they miss nothing."""
+"""The agent profiles against the real CLIs, with no sandbox: what they set and name is enough."""
 
 import json
 import os
@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from capwrap.profile.installation import installation
 from tests.support.agents.drivers import DRIVERS, PROMPT
 from tests.support.agents.profile_settings import PLACEHOLDER, move_to_private_home
 from tests.support.agents.rig import Rig
@@ -16,6 +15,8 @@ from tests.support.box import succeeded
 from tests.support.requirements import require
 
 LOGIN = "made-up-login-of-another-service"
+# An interactive Codex asks for announcements whatever its settings, and works without them.
+UNAVOIDABLE = {"codex": {"raw.githubusercontent.com:443"}}
 
 
 def settings_with_logins(rig):
@@ -60,7 +61,7 @@ def test_the_users_settings_reach_the_cli_and_their_logins_do_not(user_box, name
 def test_a_first_interactive_run_asks_only_about_the_folder_and_calls_no_other_host(user_box, name):
     script = [Read(user_box.write("given.txt", "given words\n")), Finish("Played-to-the-end")]
     with Rig(user_box, name, script) as rig:
-        profile, _ = move_to_private_home(rig)
+        move_to_private_home(rig)
         with rig.interactive(PROMPT) as terminal:
             if name == "claude":
                 terminal.expect("Trust this folder?")
@@ -70,7 +71,7 @@ def test_a_first_interactive_run_asks_only_about_the_folder_and_calls_no_other_h
             terminal.expect("Played-to-the-end", pressing="\r")
     assert "given words" in rig.model.results[0]
     assert rig.model.keys == {PLACEHOLDER}
-    assert set(rig.elsewhere.asked) <= set(profile.get("quiet", {}).get("connect", []))
+    assert set(rig.elsewhere.asked) <= UNAVOIDABLE.get(name, set())
 
 
 def test_without_its_profiles_settings_a_cli_does_call_other_hosts(user_box):
@@ -93,11 +94,11 @@ def test_a_profile_names_every_program_that_its_cli_starts(user_box, name):
         succeeded(rig.headless(under=tracer))
     assert "ran" in rig.model.results[0]
     started = {Path(path) for path in re.findall(r'execve\("([^"]+)"', log.read_text())}
-    own = installation(rig.command)
+    node_modules = Path(rig.command).parents[1]
     others = {
         path.name
         for path in started - {Path("/proc/self/exe")}
-        if not any(Path(os.path.realpath(path)).is_relative_to(tree) for tree in own)
+        if not Path(os.path.realpath(path)).is_relative_to(node_modules)
     }
     named = {entry if isinstance(entry, str) else entry["resource"] for entry in profile["needs"]["execute"]}
     assert "bash" in others

@@ -19,6 +19,8 @@ Key = tuple[str, ...]
 _BROUGHT = ".capwrap-settings.json"
 # A stand-in for a key, such as "none", would be found in settings that have nothing to do with it.
 _SHORTEST_SECRET = 8
+# Claude knows a key by this many of its last characters.
+_END = 20
 
 
 def copy_settings(
@@ -59,9 +61,15 @@ def _copied(entry: HomeEntry, home: str, secrets: Collection[str]) -> Iterator[t
 
 def _fixed(entry: HomeEntry, placeholders: Mapping[str, str]) -> Iterator[tuple[Key, Any]]:
     for key, value in _leaves(entry.set):
-        if entry.when is not None and isinstance(value, str):
-            value = value.replace("{placeholder}", placeholders[entry.when])
-        yield key, value
+        yield key, value if entry.when is None else _filled(value, placeholders[entry.when])
+
+
+def _filled(value: object, placeholder: str) -> object:
+    if isinstance(value, list):
+        return [_filled(item, placeholder) for item in value]
+    if isinstance(value, str):
+        return value.replace("{placeholder}", placeholder).replace("{placeholder_end}", placeholder[-_END:])
+    return value
 
 
 def _leaves(table: Table) -> Iterator[tuple[Key, Any]]:

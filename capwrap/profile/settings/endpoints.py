@@ -1,4 +1,4 @@
-"""`[endpoints.NAME]`: the API that the user's own CLI is set to call."""
+"""`[api]`: the API that the user's own CLI is set to call."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -34,7 +34,7 @@ def find_endpoint(
             f"{passed_over} names the host that gets your key, but it lies in the workspace, where an agent "
             "could change it. Move it out, or give the URL in a profile of your own"
         )
-    return _endpoint(default, "the endpoint's default", configured=False)
+    return _endpoint(default, "api.default", configured=False)
 
 
 def _endpoint(text: str, source: str, *, configured: bool) -> Endpoint:

@@ -47,7 +47,7 @@ def _parse_entry(entry: Table) -> HomeEntry:
         raise ValueError(f"{file} is neither .json nor .toml; grant read of it instead")
     if when is not None and not when.startswith("credential:"):
         raise ValueError('"when" must be credential:NAME')
-    if when is None and "{placeholder}" in str(fixed):
+    if when is None and "{placeholder" in str(fixed):
         raise ValueError('{placeholder} needs a "when" to say whose it is')
     try:
         documents.dumps(fixed, file)

@@ -7,7 +7,7 @@ from pathlib import Path
 from capwrap.profile.settings import copy_settings, find_endpoint, first_value, parse_home
 
 PROFILES = Path(__file__).parents[3] / "profiles"
-PLACEHOLDER = "0123456789abcdef-capwrap-placeholder"
+PLACEHOLDER = f"capwrap-placeholder-{os.urandom(16).hex()}"
 
 
 def listed(value):
@@ -23,9 +23,10 @@ def move_to_private_home(rig):
     rig.env = {name: value for name, value in rig.env.items() if name not in rig.setup.env}
     rig.env |= {name: around[0][name] for name in profile.get("env", {}).get("pass", []) if name in around[0]}
     rig.env |= {**profile.get("env", {}).get("set", {}), "HOME": str(private)}
-    for endpoint in profile["endpoints"].values():
-        url = find_endpoint(listed(endpoint["from"]), endpoint["default"], *around).url
-        rig.env |= {endpoint["env"]: url} if "env" in endpoint else {}
+    api = profile["api"]
+    endpoint = find_endpoint(listed(api["from"]), api["default"], *around)
+    if "env" in api and endpoint.host.configured:
+        rig.env[api["env"]] = endpoint.url
     secrets = {}
     for name, credential in profile["credentials"].items():
         if found := first_value(listed(credential["from"]), *around):
