@@ -20,7 +20,8 @@ def ask_index(found: Findings, page: Url, read: Callable[[str], Reading]) -> tup
 
     An index that cannot be reached costs a note. One that is not on loopback cannot name a host that is.
     """
-    question = ("index", page.text, found.authorization(page) is not None)
+    trusted = [found.around.env.get("SSL_CERT_FILE"), *map(str, found.ca_files)]
+    question = ("index", page.text, found.authorization(page) is not None, trusted)
     answer = remembered(found.around.cache_dir, question, lambda: _ask(found, page, read))
     if "failure" in answer:
         found.note(f"could not ask {page.address} where its downloads are: {answer['failure']}")

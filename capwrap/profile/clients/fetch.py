@@ -34,6 +34,8 @@ def fetch(
         connection.request("GET", target, headers={"User-Agent": "capwrap", **headers})
         reply = connection.getresponse()
         return reply.status, reply.getheader("Location", ""), reply.read(MAX_BODY).decode(errors="replace")
+    except ssl.SSLCertVerificationError as error:
+        raise OSError(f"its certificate is not trusted ({error.verify_message})") from None
     except (http.client.HTTPException, ValueError) as error:
         # The text of these can quote a header.
         raise OSError(f"not a valid HTTP exchange ({type(error).__name__})") from None

@@ -42,9 +42,12 @@ class Findings:
             self.login(url, "Basic", Setting(login, setting.source))
         return url
 
-    def local(self, location: str, base: Path | None = None) -> Path:
-        """Record an index that is a path or a file: URL."""
+    def local(self, setting: Setting, base: Path | None = None) -> Path:
+        """Record an index that is a path or a file: URL. A URL with a login and no scheme is neither."""
+        location, source = setting
         is_url = location.startswith("file:")
+        if "@" in location and not is_url and not location.startswith(("/", "~/", "./", "../")):
+            raise ClientError(f"{source}: expected a path, or a URL that starts with http:// or https://")
         path = self.around.path(unquote(urlsplit(location).path) if is_url else location, base)
         if path.exists() and not self.around.in_workspace(path):
             self._reads.append(path)

@@ -55,7 +55,7 @@ def _add_proxies(found: Findings, setting: Setting, configured: bool) -> str:
             inside += entry
             break
         if entry.startswith("file:"):
-            inside += found.local(entry).as_uri() + separator
+            inside += found.local(Setting(entry, setting.source)).as_uri() + separator
         else:
             location = entry if "://" in entry else f"https://{entry}"
             proxies.append(found.index(Setting(location, setting.source), configured=configured))

@@ -51,10 +51,8 @@ def _carry(found: Findings, settings: dict[str, Setting], key: str) -> list[Url]
         if "://" in location and not location.startswith("file:"):
             urls.append(found.index(Setting(location, source)))
             inside.append(urls[-1].text)
-        elif "@" in location and not location.startswith(("/", "file:")):
-            raise ClientError(f"{source}: expected a path, or a URL that starts with http:// or https://")
         else:
-            inside.append(found.local(location).as_uri())
+            inside.append(found.local(Setting(location, source)).as_uri())
     if inside:
         found.env[f"PIP_{key.upper().replace('-', '_')}"] = " ".join(inside)
     return urls

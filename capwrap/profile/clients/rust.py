@@ -102,7 +102,8 @@ def _replacements(
         return {**inside, name: {"registry": _add_index(found, setting)}}
     for kind in ("directory", "local-registry"):
         if folder := field(source, kind, str, path):
-            return {**inside, name: {kind: str(found.local(folder, path.parent.parent))}}
+            setting = Setting(folder, f"{path}: source.{name}.{kind}")
+            return {**inside, name: {kind: str(found.local(setting, path.parent.parent))}}
     if "index" not in registries.get(name, {}):
         raise ClientError(f'{path}: replace-with names "{name}", which is neither a source nor a registry')
     return inside
@@ -113,7 +114,7 @@ def _add_index(
 ) -> str:
     """Record an index with its download host, and return its URL as it reads inside."""
     if index.value.startswith("file:"):
-        return found.local(index.value).as_uri()
+        return found.local(index).as_uri()
     if index.value.startswith("ssh://"):
         found.note(f"{index.source} is reached by ssh; grant its hosts with --connect")
         return re.sub(r"(?<=//)([^/:@]*):[^/@]*@", r"\1@", index.value)

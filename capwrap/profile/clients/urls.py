@@ -10,6 +10,8 @@ from capwrap.profile.clients.records import ClientError
 
 _PORTS = {"http": 80, "https": 443}
 _NAME = re.compile(r"[a-z0-9_]([a-z0-9_.-]*[a-z0-9_])?|[0-9a-f:.]+")
+# Resolvers read these as addresses, 127.1 and 0x7f000001 included. Only the usual spelling is accepted.
+_NUMERIC = re.compile(r":|(^|\.)(\d+|0x[0-9a-f]*)$")
 
 
 class Url(NamedTuple):
@@ -33,9 +35,10 @@ class Url(NamedTuple):
     @property
     def loopback(self) -> bool:
         try:
-            return ipaddress.ip_address(self.host).is_loopback
+            address = ipaddress.ip_address(self.host)
         except ValueError:
             return self.host == "localhost" or self.host.endswith(".localhost")
+        return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
     def below(self, path: str) -> "Url":
         return self._replace(path=f"{self.path.rstrip('/')}/{path}")
@@ -45,8 +48,11 @@ def parse_url(text: str, source: str) -> tuple[Url, str | None]:
     """Return the URL and its login, encoded for Basic. Errors name `source` and never quote `text`."""
     try:
         parts = urlsplit(text.strip())
-        port = parts.port
+        if (port := parts.port) == 0:
+            raise ValueError
         host = (parts.hostname or "").rstrip(".").encode("idna").decode()
+        if _NUMERIC.search(host):
+            ipaddress.ip_address(host)
     except ValueError:
         raise ClientError(f"{source}: the URL has a malformed host or port") from None
     if parts.scheme not in _PORTS:

@@ -57,7 +57,7 @@ def add_indexes(found: Findings, defaults: Answer) -> list[Url]:
             inside.append({**options, "url": url.text})
             urls += [url] if options.get("format") != "flat" else []
         else:
-            inside.append({**options, "url": found.local(location.value, base).as_uri()})
+            inside.append({**options, "url": found.local(location, base).as_uri()})
     if not any(index.get("default") for index in inside):
         urls.append(found.index(Setting(defaults["index"], "uv's default"), configured=False))
     found.files[".config/uv/uv.toml"] = dumps({"index": inside} if inside else {})

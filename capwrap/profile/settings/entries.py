@@ -45,7 +45,7 @@ def _parse_entry(entry: Table) -> HomeEntry:
         raise ValueError('"file" must be a path in the home, such as "~/.tool/settings.json"')
     if not file.endswith((".json", ".toml")):
         raise ValueError(f"{file} is neither .json nor .toml; grant read of it instead")
-    if when is not None and not when.startswith("credential:"):
+    if when is not None and not (when.startswith("credential:") and when.partition(":")[2]):
         raise ValueError('"when" must be credential:NAME')
     if when is None and "{placeholder" in str(fixed):
         raise ValueError('{placeholder} needs a "when" to say whose it is')

@@ -157,8 +157,8 @@ def test_an_index_gets_the_login_only_after_it_has_asked_for_one(user, index):
 
 def test_a_remote_index_cannot_name_a_host_on_loopback(user, index):
     """The loopback server plays the user's proxy, which is asked for whole URLs."""
-    links = ("https://files.test", "http://localhost:1", "http://127.0.0.1:1", "http://[::ffff:127.0.0.1]:1")
-    index.pages["http://remote.test/pip/"] = "".join(f'<a href="{link}/a.whl">' for link in links)
+    hosts = ("files.test", "localhost", "127.0.0.1", "[::ffff:127.0.0.1]", "127.1", "0x7f000001")
+    index.pages["http://remote.test/pip/"] = "".join(f'<a href="https://{host}/a.whl">' for host in hosts)
     user.env |= {"UV_DEFAULT_INDEX": "http://remote.test", "http_proxy": index.url}
     assert addresses(user.discover("python")) == {"remote.test:80", "files.test:443"}
 

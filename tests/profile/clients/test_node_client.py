@@ -92,7 +92,7 @@ def test_a_company_authority_is_trusted_when_npm_is_set_to_trust_it(user):
     user.write(".npmrc", f"registry={registry.url}\n")
     client = user.discover("node")
     assert addresses(client) == {registry.address}
-    assert "certificate verify failed" in client.notes[0]
+    assert "its certificate is not trusted" in client.notes[0]
     user.write(".npmrc", f"registry={registry.url}\ncafile={registry.ca_file}\n")
     client = user.discover("node")
     assert (addresses(client), client.ca_files) == ({registry.address, files.address}, (registry.ca_file,))
