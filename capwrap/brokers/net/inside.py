@@ -1,0 +1,53 @@
+"""What a sandbox must be given so that its programs find the broker. Pure, and free of secrets.
+
+All of it can be worked out before the sandbox is forked. The one thing that cannot, the CA bundle's content,
+comes from `NetworkBroker.ca_bundle`.
+"""
+
+from collections.abc import Iterable
+
+from capwrap.brokers.net.credentials import Credential
+from capwrap.brokers.net.names import assign_addresses
+
+# Below the ephemeral range, and not a port that development servers favour.
+PROXY_ADDRESS = ("127.0.0.1", 28391)
+RESOLVER_ADDRESS = ("127.0.0.53", 53)
+
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
+_CA_VARIABLES = (
+    "SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+)
+
+
+def environment(
+    credentials: Iterable[Credential] = (),
+    ca_bundle_path: str | None = None,
+    proxy: tuple[str, int] = PROXY_ADDRESS,
+) -> dict[str, str]:
+    variables = dict.fromkeys(_PROXY_VARIABLES, f"http://{proxy[0]}:{proxy[1]}")
+    # The agent's own servers are on the sandbox's loopback, and so is a granted localhost port's listener.
+    variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1,0.0.0.0")
+    if ca_bundle_path is not None:
+        variables |= dict.fromkeys(_CA_VARIABLES, ca_bundle_path)
+    return variables | {each.env: each.placeholder for each in credentials if each.env}
+
+
+def files(resources: Iterable[str], hostname: str = "") -> dict[str, str]:
+    """Text by path. `resources` must be those given to `NetworkBroker.start`."""
+    lines = ["127.0.0.1 localhost", "::1 localhost"]
+    addresses = assign_addresses(resources)
+    if hostname and hostname not in addresses:
+        lines.append(f"127.0.1.1 {hostname}")
+    lines += [f"{address} {name}" for name, address in addresses.items()]
+    return {
+        "/etc/hosts": "\n".join(lines) + "\n",
+        # Without "search ." the domain of the host's name would be tried, and recorded, after each miss.
+        "/etc/resolv.conf": f"nameserver {RESOLVER_ADDRESS[0]}\nsearch .\n",
+    }

@@ -1,0 +1,136 @@
+"""Deciding one inspected request: what it asks for, and under which capability it goes.
+
+A credential goes on every request that its rules match, whether or not the request shows the placeholder;
+git, for one, sends none until it is challenged. A placeholder chooses between credentials of one host. A
+request that no credential matches needs a connect capability and goes without one, unless it shows a
+placeholder that is no longer live, which is refused.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import h11
+
+from capwrap.authority import http_rules
+from capwrap.brokers.net import heads
+from capwrap.brokers.net.contract import Refusal, Use, Verdict, require
+from capwrap.brokers.net.credentials import Secret
+from capwrap.brokers.net.flows import Claim, Flow
+from capwrap.brokers.net.peer import Headers, Peer, header
+from capwrap.brokers.net.services import Services
+
+
+class Outbound(NamedTuple):
+    """A request that has been granted, as it is to be sent."""
+
+    method: bytes
+    target: str
+    headers: Headers
+    body: Sequence[h11.Event] = ()  # as much as has been read already
+    echoes: dict[bytes, bytes] | None = None
+
+
+class Judge:
+    def __init__(self, services: Services, flow: Flow, client: Peer) -> None:
+        self._services, self._authority, self._flow, self._client = services, services.authority, flow, client
+
+    def admit(self, request: h11.Request, destination: heads.Destination, target: str) -> Outbound:
+        resource = destination.resource
+        # After any other upgrade, h2c above all, further requests would pass unjudged.
+        websocket = header(request.headers, b"upgrade").lower() == b"websocket"
+        headers = heads.end_to_end(request.headers.raw_items(), keep_upgrade=websocket)
+        requests, body, unreadable = self._requests(request, resource, target)
+        if body:
+            headers = heads.without(headers, b"expect")
+        secrets = [secret for secret in self._services.secrets if secret.header_for(resource)]
+        shown = [secret for secret in secrets if any(secret.is_named_by(value) for _, value in headers)]
+        try:
+            chosen = self._decide(destination, requests, shown, secrets)
+        except Refusal as refusal:
+            raise Refusal(f"{refusal}{unreadable}", recorded=refusal.recorded) from None
+        if shown:
+            headers = [field for field in headers if not any(each.is_named_by(field[1]) for each in shown)]
+        if secrets:
+            headers = heads.without(headers, b"accept-encoding", b"sec-websocket-extensions")
+            headers.append((b"Accept-Encoding", b"identity"))
+        if chosen and (field := chosen.header_for(resource)):
+            headers = [*heads.without(headers, field[0].lower()), field]
+        # Any reply from a secret's host is scrubbed: what one request stored, another could fetch.
+        echoes = {echo: stand_in for secret in secrets for echo, stand_in in secret.echoes.items()}
+        return Outbound(request.method, target, headers, body, echoes)
+
+    def _decide(
+        self,
+        destination: heads.Destination,
+        requests: tuple[str, ...],
+        shown: list[Secret],
+        held: list[Secret],
+    ) -> Secret | None:
+        resource, allows = destination.resource, self._authority.would_allow
+        if not destination.tls and not self._services.dialler.stays_on_host(resource):
+            if shown or (held and not allows(Use("connect", resource, requests))):
+                name = (shown or held)[0].name
+                raise Refusal(f"credential {name} is not sent over plain HTTP to {resource}; use https")
+            held = []
+        for secret in shown or held:
+            if allows(Use("credential", secret.name, requests)):
+                require(self._ask(resource, Use("credential", secret.name, requests)))
+                return secret
+        live = [secret for secret in shown or held if allows(Use("credential", secret.name))]
+        stale = [secret for secret in shown if secret not in live]
+        if stale or (live and not allows(Use("connect", resource, requests))):
+            # Asked so that the denial names the credential's rule. The set may have grown meanwhile.
+            secret = (stale or live)[0]
+            require(self._ask(resource, Use("credential", secret.name, requests)))
+            return secret
+        require(self._ask(resource, Use("connect", resource, requests)))
+        return None
+
+    def _ask(self, resource: str, use: Use) -> Verdict:
+        self._flow.claim = Claim(resource, use)
+        if use.kind == "credential":
+            verdict = self._authority.credential(use.name, resource, use.requests)
+        else:
+            verdict = self._authority.connect(resource, use.requests)
+        if not verdict.granted:
+            self._flow.claim = None
+        return verdict
+
+    def _requests(
+        self, request: h11.Request, resource: str, target: str
+    ) -> tuple[tuple[str, ...], list[h11.Event], str]:
+        """The request strings, the body read to find them, and a remark if it should have been GraphQL."""
+        plain = heads.readings(request, target)
+        rules = self._authority.rules(resource)
+        if not any(http_rules.needs_graphql(rule, plain[0]) for rule in rules):
+            return tuple(plain), [], ""
+        from capwrap.authority import graphql
+
+        body = self._read_body()
+        try:
+            if not isinstance(body[-1], h11.EndOfMessage):
+                raise ValueError(f"the body is larger than {self._services.limits.graphql_bytes} bytes")
+            if header(request.headers, b"upgrade").lower() == b"websocket":
+                raise ValueError("operations inside a WebSocket cannot be judged")
+            fields = graphql.request_fields(
+                request.method.decode(),
+                target.partition("?")[2],
+                b"".join(event.data for event in body if isinstance(event, h11.Data)),
+                header(request.headers, b"content-type").decode("latin-1"),
+                header(request.headers, b"content-encoding").decode("latin-1"),
+            )
+        except ValueError as error:
+            return tuple(plain), body, f" (not read as GraphQL: {error})"
+        return (*(f"{plain[0]} {field}" for field in fields), *plain[1:]), body, ""
+
+    def _read_body(self) -> list[h11.Event]:
+        if self._client.http.they_are_waiting_for_100_continue:
+            self._client.queue(h11.InformationalResponse(status_code=100, headers=[], reason=b"Continue"))
+            self._client.flush()
+        limits, data = self._services.limits, bytearray()
+        while len(data) <= limits.graphql_bytes:
+            event = self._client.next(limits.idle_time)
+            if not isinstance(event, h11.Data):
+                return [h11.Data(bytes(data)), event] if data else [event]
+            data += event.data
+        return [h11.Data(bytes(data))]

@@ -1,0 +1,54 @@
+"""Telling the ledger and the agent that an act was refused or failed.
+
+A reason can quote what an agent or an upstream sent, so it is reduced to one line of printable ASCII before
+it goes anywhere.
+"""
+
+from capwrap.brokers.net.contract import Authority, Refusal, UpstreamFailure
+
+Problem = Refusal | UpstreamFailure
+
+_PHRASES = {
+    400: "Bad Request",
+    403: "Forbidden",
+    431: "Request Header Fields Too Large",
+    502: "Bad Gateway",
+    503: "Service Unavailable",
+    504: "Gateway Timeout",
+}
+
+
+def inert(text: str, limit: int = 1000) -> str:
+    return "".join(c if " " <= c <= "~" else ascii(c)[1:-1] for c in text[:limit])
+
+
+def cause(error: OSError) -> str:
+    """An OS or TLS error in a few words."""
+    if isinstance(error, TimeoutError):
+        return "timed out"
+    words = getattr(error, "verify_message", None) or getattr(error, "reason", None)
+    return str(words or error.strerror or error)
+
+
+def record(authority: Authority, resource: str, problem: Problem) -> None:
+    if isinstance(problem, UpstreamFailure):
+        authority.failed(resource, inert(str(problem)))
+    elif not problem.recorded:
+        authority.refused("connect", resource, inert(str(problem)))
+
+
+def http_reply(problem: Problem, method: bytes = b"GET") -> bytes:
+    """A whole reply, after which the connection closes."""
+    reason = inert(str(problem))
+    body = f"capwrap: {reason}\n"
+    # Of a failed CONNECT, clients show at most the status line.
+    phrase = body.strip() if method == b"CONNECT" else _PHRASES[problem.status]
+    return (
+        f"HTTP/1.1 {problem.status} {phrase}\r\n"
+        "Content-Type: text/plain\r\n"
+        "X-Content-Type-Options: nosniff\r\n"
+        f"X-Capwrap-Reason: {reason}\r\n"
+        f"Content-Length: {len(body)}\r\n"
+        "Connection: close\r\n\r\n"
+        f"{'' if method == b'HEAD' else body}"
+    ).encode()

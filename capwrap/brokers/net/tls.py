@@ -1,0 +1,87 @@
+"""TLS over any stream.
+
+OpenSSL works on memory buffers here and never sees a socket. So the flow keeps the descriptor that it may
+have to cut, a ClientHello that was already read can be replayed, TLS can run inside TLS, and one thread can
+block in `receive` while another sends.
+"""
+
+import ssl
+import threading
+import time
+
+from capwrap.brokers.net.streams import CHUNK, Stream
+
+
+class TlsStream:
+    def __init__(self, inner: Stream, context: ssl.SSLContext, server_name: str | None = None) -> None:
+        """The client side if `server_name` is given, otherwise the server side."""
+        self._inner = inner
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_name is None, server_name)
+        self._state_lock = threading.Lock()  # never held across I/O
+        self._send_lock = threading.Lock()  # keeps records in the order in which they were sealed
+        self._unread = b""
+        self._ended = False
+
+    def handshake(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                self._tls.do_handshake()
+                return
+            except ssl.SSLWantReadError:
+                pass
+            finally:
+                if self._outgoing.pending:
+                    self._inner.send(self._outgoing.read())
+            data = self._inner.receive(deadline - time.monotonic())
+            if not data:
+                raise ConnectionResetError("closed during the TLS handshake")
+            self._incoming.write(data)
+
+    def receive(self, timeout: float | None = None) -> bytes:
+        data, self._unread = self._unread or self._decrypt(b""), b""
+        while not data and not self._ended:
+            sealed = self._inner.receive(timeout)
+            if not sealed:
+                break
+            data = self._decrypt(sealed)
+        return data
+
+    def send(self, data: bytes) -> None:
+        with self._send_lock:
+            with self._state_lock:
+                self._tls.write(data)
+                sealed = self._outgoing.read()
+            self._inner.send(sealed)
+
+    def finish(self) -> None:
+        with self._send_lock:
+            with self._state_lock:
+                try:
+                    self._tls.unwrap()
+                except ssl.SSLError:
+                    pass  # close_notify is written; the peer's is not waited for
+                sealed = self._outgoing.read()
+            try:
+                self._inner.send(sealed)
+            except OSError:
+                pass  # the peer has gone, so it needs no telling
+        self._inner.finish()
+
+    def unread(self, data: bytes) -> None:
+        self._unread = data + self._unread
+
+    def _decrypt(self, sealed: bytes) -> bytes:
+        pieces = []
+        with self._state_lock:
+            self._incoming.write(sealed)
+            try:
+                while not self._ended and (self._incoming.pending or self._tls.pending()):
+                    pieces.append(self._tls.read(CHUNK // 16))
+                    self._ended = not pieces[-1]
+            except ssl.SSLWantReadError:
+                pass
+            except ssl.SSLZeroReturnError:
+                self._ended = True
+        return b"".join(pieces)
