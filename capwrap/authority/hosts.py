@@ -7,6 +7,8 @@ so a verdict cannot depend on letter case, a trailing dot or Unicode. A spelling
 Launches import this module, so `ipaddress` and the IDNA codec are loaded only by the inputs that need them.
 """
 
+from collections.abc import Iterable
+
 _LOOPBACK_ALIASES = frozenset({"localhost", "127.0.0.1", "[::1]"})
 _LABEL_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789-_")
 # IDNA 2003 and IDNA 2008 map these to different hosts: sharp s (both cases), final sigma, the two joiners.
@@ -87,6 +89,12 @@ def covers(pattern: str, resource: str) -> bool:
     pattern_host, _, pattern_port = pattern.rpartition(":")
     host, _, port = resource.rpartition(":")
     return pattern_port == port and covers_host(pattern_host, host)
+
+
+def narrowest(patterns: Iterable[str], resource: str) -> str | None:
+    """The pattern that covers `resource` most closely: an exact name, or else the longest wildcard."""
+    covering = (pattern for pattern in patterns if covers(pattern, resource))
+    return min(covering, key=lambda pattern: (pattern[0] == "*", -len(pattern)), default=None)
 
 
 def covers_host(pattern_host: str, host: str) -> bool:

@@ -1,9 +1,10 @@
 """The network and credential broker: the only way out of a sandbox that has nothing but loopback.
 
-    listeners ─▶ entrances ─┬─▶ tunnel ─────────────────────────────▶ dial ─▶ upstream
+    listeners ─▶ entrances ─┬─▶ relay ──────────────────────────────▶ dial ─▶ upstream
                             └─▶ conversation ─▶ judge ─▶ exchange ──▶ dial ─▶ upstream
 
-`broker.NetworkBroker` is the whole of it to a supervisor, `contract` is what it asks of one, and `inside` is
-what the sandbox must be given. Each connection has its own thread and blocking sockets. `ssl`, `h11` and
-`cryptography` are imported by the first connection that needs them, and this file imports nothing.
+A supervisor makes one `outside.Outside` for a task and one `broker.NetworkBroker` for each sandbox.
+`contract` is what they ask of it, and `inside` is what the sandbox must be given. A launch imports only what
+it takes to listen. The rest, with `socket`, `ssl`, `h11` and `cryptography`, waits for the first connection
+that needs it. Each connection has its own thread and blocking sockets.
 """

@@ -4,27 +4,26 @@ A resource is a canonical `host:port` (see `authority.hosts`) or the absolute pa
 are strings from `authority.http_rules`, all of which must be allowed; with none, the whole port is meant.
 """
 
-import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
 Mode = Literal["refuse", "tunnel", "inspect"]
-SocketKind = Literal["tcp-listener", "udp", "unix-listener", "tcp"]
-Address = tuple[str, int] | str
-MakeSocket = Callable[[SocketKind, Address], socket.socket]
 
 
-class Verdict(NamedTuple):
-    granted: bool
-    reason: str = ""
+class Verdict(Protocol):
+    @property
+    def granted(self) -> bool: ...
+
+    @property
+    def reason(self) -> str: ...
 
 
 class Use(NamedTuple):
-    """An act under `connect` to a resource, or under the `credential` of that name."""
+    """Reaching a resource: under the credential of that name, or else under `connect`."""
 
-    kind: Literal["connect", "credential"]
-    name: str
+    resource: str
     requests: tuple[str, ...] = ()
+    credential: str | None = None
 
 
 class Authority(Protocol):
@@ -45,17 +44,24 @@ class Authority(Protocol):
     def still_allows(self, use: Use) -> bool:
         """Whether a use under way may go on: `would_allow`, except that a spent count does not matter."""
 
-    def connect(self, resource: str, requests: Sequence[str] = ()) -> Verdict:
-        """Decide, count and record, in one step."""
+    def decide(self, use: Use) -> Verdict:
+        """Check, count and record, in one step. A credential's grant is also leave to reach the resource."""
 
-    def credential(self, name: str, resource: str, requests: Sequence[str]) -> Verdict:
-        """Decide, count and record, in one step. A grant is also leave to reach `resource`."""
-
-    def refused(self, action: str, resource: str, reason: str) -> None:
+    def refused(self, resource: str, reason: str) -> None:
         """Record a denial that the broker made itself. `resource` has no port if it comes from a look-up."""
 
     def failed(self, resource: str, reason: str) -> None:
         """Record a transient failure, which is not a denial."""
+
+
+class Namespace(Protocol):
+    """A process inside the sandbox's namespaces. Asked from any thread, for one descriptor at a time."""
+
+    def socket(self, family: int, kind: int, protocol: int) -> int:
+        """A new, unbound socket of the sandbox's network namespace."""
+
+    def unix_listener(self, path: str) -> int:
+        """A listening socket whose file is at `path` in the sandbox."""
 
 
 class Limits(NamedTuple):
@@ -68,10 +74,6 @@ class Limits(NamedTuple):
     connect_time: float = 30.0
     reply_time: float = 600.0
     idle_time: float = 300.0
-
-
-class BrokerError(Exception):
-    """The broker cannot be set up as asked. The message names the cause and holds no secret."""
 
 
 class Refusal(Exception):
@@ -89,8 +91,3 @@ class UpstreamFailure(Exception):
     def __init__(self, reason: str, status: int = 502) -> None:
         super().__init__(reason)
         self.status = status
-
-
-def require(verdict: Verdict) -> None:
-    if not verdict.granted:
-        raise Refusal(verdict.reason, recorded=True)

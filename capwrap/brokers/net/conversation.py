@@ -8,16 +8,14 @@ mode is `inspect` each is judged too; elsewhere the mediator is asked once for e
 import h11
 
 from capwrap.brokers.net import heads, problems
-from capwrap.brokers.net.contract import Refusal, UpstreamFailure, Use, require
+from capwrap.brokers.net.contract import Refusal, UpstreamFailure, Use
 from capwrap.brokers.net.dial import Upstream
 from capwrap.brokers.net.exchange import Exchange, Link
-from capwrap.brokers.net.flows import Claim, Flow
+from capwrap.brokers.net.flows import Flow
 from capwrap.brokers.net.judge import Judge, Outbound
 from capwrap.brokers.net.peer import Peer, malformed
 from capwrap.brokers.net.services import Services
 from capwrap.brokers.net.streams import Stream, readable
-
-_PROXY = "the proxy"
 
 
 class Conversation:
@@ -36,7 +34,7 @@ class Conversation:
         self._link = Link(fixed, granted, flow, services.limits) if fixed and granted else None
         self._link_is_granted = granted is not None
         self._exchange: Exchange | None = None
-        self._resource = fixed.resource if fixed else _PROXY
+        self._resource = fixed.resource if fixed else problems.PROXY
         self._method = b"GET"
 
     def run(self) -> str | None:
@@ -92,19 +90,18 @@ class Conversation:
         if not self._exchange.settle():
             return False
         if not self._link_is_granted:
-            self._flow.claim = None
+            self._flow.drop_claim()
         if not self._link.peer.recycle():
             self._drop_link()
         return self._client.recycle()
 
     def _admit(self, request: h11.Request, destination: heads.Destination, target: str) -> Outbound:
-        resource, authority = destination.resource, self._services.authority
-        if self._services.mode(resource) == "inspect" or self._services.has_secret(resource):
+        resource = destination.resource
+        if self._services.mode(resource) == "inspect" or self._services.outside.secrets_for(resource):
             self._link_is_granted = False
             return self._judge.admit(request, destination, target)
         if not self._link_is_granted:
-            self._flow.claim = Claim(resource, Use("connect", resource))
-            require(authority.connect(resource))
+            self._flow.claim(Use(resource))
             self._link_is_granted = True
         return Outbound(
             request.method, target, heads.end_to_end(request.headers.raw_items(), keep_upgrade=True)
@@ -122,7 +119,7 @@ class Conversation:
 
     def _report(self, problem: problems.Problem) -> None:
         self._flow.check()
-        self._flow.claim = None
+        self._flow.drop_claim()
         problems.record(self._services.authority, self._resource, problem)
         if self._exchange is not None and self._exchange.reply_started:
             self._flow.cut()  # the client must not take part of a reply for all of it

@@ -8,31 +8,19 @@ resolve to public addresses only. What an operator spelled out is exempt: a `[ho
 import os
 import socket
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from capwrap.authority import hosts
 from capwrap.brokers.net.contract import Limits, Refusal, UpstreamFailure
 from capwrap.brokers.net.flows import Flow
 from capwrap.brokers.net.host_proxy import HostProxy, proxy_for
+from capwrap.brokers.net.outside import Outside
 from capwrap.brokers.net.problems import cause
 from capwrap.brokers.net.sockets import family_of
 from capwrap.brokers.net.streams import SocketStream, Stream
-from capwrap.brokers.net.trust import Trust
 
 _TIME_PER_SPARE_ADDRESS = 3.0
-
-
-def _resolve(name: str) -> Sequence[str]:
-    found = socket.getaddrinfo(name.encode(), None, type=socket.SOCK_STREAM)
-    return list(dict.fromkeys(str(address[0]) for *_, address in found))
-
-
-class Network(NamedTuple):
-    """The two acts that reach beyond this process."""
-
-    resolve: Callable[[str], Sequence[str]] = _resolve
-    connect: Callable[[socket.socket, tuple[str, int]], None] = socket.socket.connect
 
 
 class Upstream(NamedTuple):
@@ -42,17 +30,9 @@ class Upstream(NamedTuple):
 
 
 class Dialler:
-    def __init__(
-        self,
-        mappings: Mapping[str, str],
-        environ: Mapping[str, str],
-        trust: Trust,
-        limits: Limits,
-        net: Network,
-    ) -> None:
-        # An exact name comes before a wildcard, and a longer wildcard before a shorter.
-        self._mappings = sorted(mappings.items(), key=lambda item: (item[0][0] == "*", -len(item[0])))
-        self._environ, self._trust, self._limits, self._net = environ, trust, limits, net
+    def __init__(self, outside: Outside, limits: Limits) -> None:
+        self._mapped, self._environ, self._trust = outside.mapped, outside.environ, outside.trust
+        self._net, self._limits = outside.network, limits
 
     def stays_on_host(self, resource: str) -> bool:
         return hosts.is_loopback(hosts.split(self._mapped(resource) or resource)[0])
@@ -95,9 +75,6 @@ class Dialler:
             raise _failure(f"cannot connect to {path}", error) from None
         flow.check()
         return SocketStream(sock)
-
-    def _mapped(self, resource: str) -> str | None:
-        return next((target for pattern, target in self._mappings if hosts.covers(pattern, resource)), None)
 
     def _direct(self, flow: Flow, resource: str) -> Upstream:
         mapped = self._mapped(resource)

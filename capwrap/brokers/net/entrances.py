@@ -9,11 +9,12 @@ import socket
 
 from capwrap.authority import hosts
 from capwrap.brokers.net import opening, problems
-from capwrap.brokers.net.contract import MakeSocket, Refusal, UpstreamFailure, Use, require
+from capwrap.brokers.net.contract import Refusal, UpstreamFailure, Use
 from capwrap.brokers.net.dial import Upstream
-from capwrap.brokers.net.flows import Claim, Flow
+from capwrap.brokers.net.flows import Flow
 from capwrap.brokers.net.relay import both_ways, pump, relay
 from capwrap.brokers.net.services import Services
+from capwrap.brokers.net.sockets import Inside
 from capwrap.brokers.net.streams import SocketStream, Stream, readable
 
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
@@ -52,17 +53,16 @@ class Entrance:
 
     def unix(self, path: str, real_path: str) -> None:
         try:
-            self._flow.claim = Claim(path, Use("connect", path))
-            require(self._authority.connect(path))
+            self._flow.claim(Use(path))
             relay(self._flow, self._client, self._services.dialler.unix(self._flow, path, real_path))
         except (Refusal, UpstreamFailure) as problem:
             self._record(path, problem)
 
-    def published(self, port: int, make_socket: MakeSocket) -> None:
+    def published(self, port: int, sandbox: Inside) -> None:
         """From the host's loopback to a server in the sandbox, which may listen on either family."""
         for address in (("127.0.0.1", port), ("::1", port)):
             try:
-                inside = self._flow.own(make_socket("tcp", address))
+                inside = self._flow.own(socket.socket(fileno=sandbox.stream(address[0]).detach()))
                 inside.settimeout(self._services.limits.connect_time)
                 inside.connect(address)
             except OSError:
@@ -76,7 +76,7 @@ class Entrance:
 
     def _admit(self, resource: str) -> Upstream | None:
         """A granted tunnel, or None if the decision must wait for a request."""
-        self._flow.claim = None
+        self._flow.drop_claim()
         mode = self._services.mode(resource)
         dialler = self._services.dialler
         # Company proxies take port 80 only as plain requests, never by CONNECT.
@@ -84,10 +84,9 @@ class Entrance:
             mode == "tunnel" and resource.endswith(":80") and dialler.proxy(resource, "http")
         ):
             return None
-        self._flow.claim = Claim(resource, Use("connect", resource))
-        require(self._authority.connect(resource))
+        self._flow.claim(Use(resource))
         if self._authority.mode(resource) == "inspect":
-            self._flow.claim = None  # a rule arrived between the look and the claim
+            self._flow.drop_claim()  # a rule arrived between the look and the claim
             return None
         return dialler.tunnel(self._flow, resource)
 
@@ -113,9 +112,7 @@ class Entrance:
     def _terminate(self, resource: str) -> Stream:
         from capwrap.brokers.net.tls import TlsStream
 
-        if self._services.ca is None:
-            raise Refusal(f"requests to {resource} must be read, and this session was started without a CA")
-        stream = TlsStream(self._client, self._services.ca.server_context(hosts.split(resource)[0]))
+        stream = TlsStream(self._client, self._services.outside.ca().server_context(hosts.split(resource)[0]))
         try:
             stream.handshake(self._services.limits.connect_time)
         except OSError as error:
@@ -189,7 +186,7 @@ class Entrance:
 
     def _record(self, resource: str, problem: problems.Problem) -> None:
         self._flow.check()
-        self._flow.claim = None
+        self._flow.drop_claim()
         problems.record(self._authority, resource, problem)
 
     def _turn_away(self, resource: str, problem: problems.Problem) -> None:

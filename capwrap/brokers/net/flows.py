@@ -11,32 +11,42 @@ mediator refuses, or comes second, and finds the claim.
 import socket
 import struct
 import threading
-from typing import NamedTuple
 
-from capwrap.brokers.net.contract import Authority, Use
+from capwrap.brokers.net.contract import Authority, Refusal, Use
 
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
-class Claim(NamedTuple):
-    """What a flow rests on. An inspected flow has none between requests, since the next one is judged."""
-
-    resource: str
-    use: Use
-
-    def stands(self, authority: Authority) -> bool:
-        if not self.use.requests and authority.mode(self.resource) == "inspect":
-            return False  # a tunnel would carry requests past the rule or credential that now applies
-        return authority.still_allows(self.use)
-
-
 class Flow:
-    def __init__(self, client: socket.socket) -> None:
-        self.client = client
-        self.claim: Claim | None = None
+    def __init__(self, client: socket.socket, authority: Authority) -> None:
+        self.client, self._authority = client, authority
+        self._claim: Use | None = None
         self._sockets = [client]
         self._is_cut = False
         self._lock = threading.Lock()
+
+    def claim(self, use: Use) -> None:
+        """Have the mediator grant the use, and rest on that from now on. Raises Refusal."""
+        self._claim = use
+        verdict = self._authority.decide(use)
+        if not verdict.granted:
+            self._claim = None
+            raise Refusal(verdict.reason, recorded=True)
+
+    def drop_claim(self) -> None:
+        """An inspected flow rests on nothing between requests, since the next one is judged."""
+        self._claim = None
+
+    def rejudge(self) -> Use | None:
+        """Cut the flow if its claim has fallen, and return that claim."""
+        if (use := self._claim) is None or self._is_cut:
+            return None
+        # A tunnel would carry requests past a rule or credential that has come to apply.
+        outgrown = not use.requests and self._authority.mode(use.resource) == "inspect"
+        if not outgrown and self._authority.still_allows(use):
+            return None
+        self.cut()
+        return use
 
     def own(self, sock: socket.socket) -> socket.socket:
         with self._lock:

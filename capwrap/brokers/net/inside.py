@@ -1,7 +1,7 @@
 """What a sandbox must be given so that its programs find the broker. Pure, and free of secrets.
 
-All of it can be worked out before the sandbox is forked. The one thing that cannot, the CA bundle's content,
-comes from `NetworkBroker.ca_bundle`.
+All of it can be worked out before the sandbox is forked. The one thing that cannot, the content of the CA
+files, comes from `Outside.trust_files`.
 """
 
 from collections.abc import Iterable
@@ -12,11 +12,14 @@ from capwrap.brokers.net.names import assign_addresses
 # Below the ephemeral range, and not a port that development servers favour.
 PROXY_ADDRESS = ("127.0.0.1", 28391)
 RESOLVER_ADDRESS = ("127.0.0.53", 53)
+CA_BUNDLE_PATH = "/run/capwrap/ca-bundle.pem"
+ADDED_CA_PATH = (
+    "/run/capwrap/ca.pem"  # without the system's authorities, which Node would parse at each start
+)
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
 _CA_VARIABLES = (
     "SSL_CERT_FILE",
-    "NODE_EXTRA_CA_CERTS",
     "CURL_CA_BUNDLE",
     "REQUESTS_CA_BUNDLE",
     "GIT_SSL_CAINFO",
@@ -28,14 +31,15 @@ _CA_VARIABLES = (
 
 def environment(
     credentials: Iterable[Credential] = (),
-    ca_bundle_path: str | None = None,
+    trust: bool = False,
     proxy: tuple[str, int] = PROXY_ADDRESS,
 ) -> dict[str, str]:
+    """`trust` says that the sandbox has the files of `Outside.trust_files`."""
     variables = dict.fromkeys(_PROXY_VARIABLES, f"http://{proxy[0]}:{proxy[1]}")
     # The agent's own servers are on the sandbox's loopback, and so is a granted localhost port's listener.
     variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1,0.0.0.0")
-    if ca_bundle_path is not None:
-        variables |= dict.fromkeys(_CA_VARIABLES, ca_bundle_path)
+    if trust:
+        variables |= dict.fromkeys(_CA_VARIABLES, CA_BUNDLE_PATH) | {"NODE_EXTRA_CA_CERTS": ADDED_CA_PATH}
     return variables | {each.env: each.placeholder for each in credentials if each.env}
 
 

@@ -13,9 +13,9 @@ import h11
 
 from capwrap.authority import http_rules
 from capwrap.brokers.net import heads
-from capwrap.brokers.net.contract import Refusal, Use, Verdict, require
+from capwrap.brokers.net.contract import Refusal, Use
 from capwrap.brokers.net.credentials import Secret
-from capwrap.brokers.net.flows import Claim, Flow
+from capwrap.brokers.net.flows import Flow
 from capwrap.brokers.net.peer import Headers, Peer, header
 from capwrap.brokers.net.services import Services
 
@@ -42,7 +42,7 @@ class Judge:
         requests, body, unreadable = self._requests(request, resource, target)
         if body:
             headers = heads.without(headers, b"expect")
-        secrets = [secret for secret in self._services.secrets if secret.header_for(resource)]
+        secrets = self._services.outside.secrets_for(resource)
         shown = [secret for secret in secrets if any(secret.is_named_by(value) for _, value in headers)]
         try:
             chosen = self._decide(destination, requests, shown, secrets)
@@ -66,35 +66,23 @@ class Judge:
         shown: list[Secret],
         held: list[Secret],
     ) -> Secret | None:
+        """Claim the request, and return the secret that it is to carry."""
         resource, allows = destination.resource, self._authority.would_allow
+        plain = Use(resource, requests)
         if not destination.tls and not self._services.dialler.stays_on_host(resource):
-            if shown or (held and not allows(Use("connect", resource, requests))):
+            if shown or (held and not allows(plain)):
                 name = (shown or held)[0].name
                 raise Refusal(f"credential {name} is not sent over plain HTTP to {resource}; use https")
             held = []
-        for secret in shown or held:
-            if allows(Use("credential", secret.name, requests)):
-                require(self._ask(resource, Use("credential", secret.name, requests)))
-                return secret
-        live = [secret for secret in shown or held if allows(Use("credential", secret.name))]
-        stale = [secret for secret in shown if secret not in live]
-        if stale or (live and not allows(Use("connect", resource, requests))):
-            # Asked so that the denial names the credential's rule. The set may have grown meanwhile.
-            secret = (stale or live)[0]
-            require(self._ask(resource, Use("credential", secret.name, requests)))
-            return secret
-        require(self._ask(resource, Use("connect", resource, requests)))
-        return None
-
-    def _ask(self, resource: str, use: Use) -> Verdict:
-        self._flow.claim = Claim(resource, use)
-        if use.kind == "credential":
-            verdict = self._authority.credential(use.name, resource, use.requests)
-        else:
-            verdict = self._authority.connect(resource, use.requests)
-        if not verdict.granted:
-            self._flow.claim = None
-        return verdict
+        candidates = shown or held
+        chosen = next((each for each in candidates if allows(Use(resource, requests, each.name))), None)
+        if chosen is None:
+            live = [each for each in candidates if allows(Use(resource, (), each.name))]
+            stale = [each for each in shown if each not in live]
+            if stale or (candidates and not allows(plain)):
+                chosen = (stale or live or candidates)[0]  # so that the denial names the credential's rule
+        self._flow.claim(Use(resource, requests, chosen.name) if chosen else plain)
+        return chosen
 
     def _requests(
         self, request: h11.Request, resource: str, target: str

@@ -1,18 +1,18 @@
 """One thread that waits on every listening socket, and calls each one's handler when it is readable."""
 
+import _socket
 import os
 import select
-import socket
 import threading
 from collections.abc import Callable
 
-from capwrap.brokers.net.contract import BrokerError
+from capwrap.authority.errors import CapwrapError
 
 
 class Listeners:
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self._on_error = on_error
-        self._handlers: dict[int, tuple[socket.socket, Callable[[socket.socket], None]]] = {}
+        self._handlers: dict[int, tuple[_socket.socket, Callable[[_socket.socket], None]]] = {}
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._epoll = select.epoll()
@@ -20,18 +20,18 @@ class Listeners:
         self._epoll.register(self._wake, select.EPOLLIN)
         self._thread = threading.Thread(target=self._run, name="capwrap-net", daemon=True)
 
-    def add(self, sock: socket.socket, handler: Callable[[socket.socket], None]) -> None:
+    def add(self, sock: _socket.socket, handler: Callable[[_socket.socket], None]) -> None:
         with self._lock:
             if self._closed.is_set():
                 sock.close()
-                raise BrokerError("the network broker is closed")
+                raise CapwrapError("the network broker is closed")
             sock.setblocking(False)
             self._handlers[sock.fileno()] = sock, handler
             self._epoll.register(sock, select.EPOLLIN)
             if self._thread.ident is None:
                 self._thread.start()
 
-    def remove(self, sock: socket.socket) -> None:
+    def remove(self, sock: _socket.socket) -> None:
         with self._lock:
             if self._handlers.pop(sock.fileno(), None):
                 self._epoll.unregister(sock)
@@ -56,11 +56,13 @@ class Listeners:
                 if entry := self._handlers.get(descriptor):
                     self._handle(*entry)
 
-    def _handle(self, sock: socket.socket, handler: Callable[[socket.socket], None]) -> None:
+    def _handle(self, sock: _socket.socket, handler: Callable[[_socket.socket], None]) -> None:
         try:
             handler(sock)
         except (BlockingIOError, ConnectionError):
             pass  # the client left before it was served
         except Exception as error:
+            if sock.fileno() < 0:
+                return  # removed meanwhile
             self._on_error(error)
             self._closed.wait(0.1)  # out of descriptors, most likely, and the socket is still readable

@@ -4,9 +4,11 @@ A reason can quote what an agent or an upstream sent, so it is reduced to one li
 it goes anywhere.
 """
 
+from capwrap.authority.errors import CapwrapError
 from capwrap.brokers.net.contract import Authority, Refusal, UpstreamFailure
 
 Problem = Refusal | UpstreamFailure
+PROXY = "the proxy"  # stands for the resource until a request has named one
 
 _PHRASES = {
     400: "Bad Request",
@@ -34,7 +36,20 @@ def record(authority: Authority, resource: str, problem: Problem) -> None:
     if isinstance(problem, UpstreamFailure):
         authority.failed(resource, inert(str(problem)))
     elif not problem.recorded:
-        authority.refused("connect", resource, inert(str(problem)))
+        authority.refused(resource, inert(str(problem)))
+
+
+def record_bug(authority: Authority, resource: str, error: Exception) -> None:
+    """An unforeseen error is named by its type alone, because its text could hold a secret."""
+    detail = cause(error) if isinstance(error, OSError) else type(error).__name__
+    try:
+        authority.failed(resource, f"the broker dropped a connection: {detail}")
+    except (OSError, CapwrapError):
+        pass  # the ledger itself is what failed, and the act has been refused
+
+
+def cannot_listen(purpose: str, error: OSError) -> CapwrapError:
+    return CapwrapError(f"cannot listen for {purpose} in the sandbox: {cause(error)}")
 
 
 def http_reply(problem: Problem, method: bytes = b"GET") -> bytes:

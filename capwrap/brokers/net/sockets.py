@@ -1,17 +1,19 @@
-"""The sockets that the broker asks for, made in the caller's network namespace.
+"""Sockets of the sandbox's network namespace, set up from outside it.
 
-The broker never enters a sandbox. A process that is already inside calls `make_inside` and passes the result
-out. It needs CAP_NET_BIND_SERVICE there for low ports, and CAP_NET_ADMIN for a granted IP literal, which has
-to become an address of the sandbox's loopback before anything can connect to it.
+A socket belongs for life to the namespace in which it was made, so a process inside only has to make one and
+pass it out. The supervisor owns the sandbox's user namespace, which gives it every capability there: it can
+bind a low port, and make a granted IP literal an address of the sandbox's loopback.
 """
 
+import _socket
 import errno
 import os
-import socket
-import struct
+import threading
 
 from capwrap.authority import hosts
-from capwrap.brokers.net.contract import Address, SocketKind
+from capwrap.brokers.net.contract import Namespace
+
+Address = tuple[str, int]
 
 RTM_NEWADDR = 20
 NLM_F_REQUEST, NLM_F_ACK, NLM_F_CREATE = 0x1, 0x4, 0x400
@@ -22,44 +24,62 @@ LOOPBACK_IFINDEX = 1
 _BACKLOG = 1024
 
 
-def make_inside(kind: SocketKind, address: Address) -> socket.socket:
-    """`make_socket`, for a sandbox's own network namespace only: it may add an address to loopback."""
-    if kind == "tcp-listener" and not isinstance(address, str) and not hosts.is_loopback(address[0]):
-        _add_to_loopback(address[0])
-    return make_socket(kind, address)
+class Inside:
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace
+        self._lock = threading.Lock()
+
+    def listener(self, address: Address) -> _socket.socket:
+        if not hosts.is_loopback(address[0]):
+            self._add_to_loopback(address[0])
+        return listen(self.stream(address[0]), address)
+
+    def datagram(self, address: Address) -> _socket.socket:
+        sock = self._socket(_socket.AF_INET, _socket.SOCK_DGRAM)
+        sock.bind(address)
+        return sock
+
+    def stream(self, ip: str) -> _socket.socket:
+        return self._socket(family_of(ip), _socket.SOCK_STREAM)
+
+    def unix_listener(self, path: str) -> _socket.socket:
+        with self._lock:
+            return _socket.socket(fileno=self._namespace.unix_listener(path))
+
+    def _socket(self, family: int, kind: int, protocol: int = 0) -> _socket.socket:
+        with self._lock:
+            return _socket.socket(family, kind, protocol, self._namespace.socket(family, kind, protocol))
+
+    def _add_to_loopback(self, ip: str) -> None:
+        import struct
+
+        family = family_of(ip)
+        packed = _socket.inet_pton(family, ip)
+        ifaddrmsg = struct.pack("BBBBI", family, len(packed) * 8, IFA_F_NODAD, 0, LOOPBACK_IFINDEX)
+        payload = ifaddrmsg + struct.pack("HH", 4 + len(packed), IFA_LOCAL) + packed
+        flags = NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE
+        netlink = self._socket(_socket.AF_NETLINK, _socket.SOCK_RAW, _socket.NETLINK_ROUTE)
+        try:
+            netlink.send(struct.pack("IHHII", 16 + len(payload), RTM_NEWADDR, flags, 1, 0) + payload)
+            code = -struct.unpack_from("i", netlink.recv(4096), 16)[0]
+        finally:
+            netlink.close()
+        if code not in (0, errno.EEXIST):
+            raise OSError(code, os.strerror(code))
 
 
-def make_socket(kind: SocketKind, address: Address) -> socket.socket:
-    """A listener or UDP socket bound to `address`, or an unconnected TCP socket of its family."""
-    family = socket.AF_UNIX if isinstance(address, str) else family_of(address[0])
-    sock = socket.socket(family, socket.SOCK_DGRAM if kind == "udp" else socket.SOCK_STREAM)
+def listen(sock: _socket.socket, address: Address) -> _socket.socket:
     try:
-        if kind == "tcp-listener":
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            # An IPv6 address that was only just added is tentative for a moment.
-            sock.setsockopt(socket.SOL_IP, IP_FREEBIND, family == socket.AF_INET6)
-        if kind != "tcp":
-            sock.bind(address)
-        if kind in ("tcp-listener", "unix-listener"):
-            sock.listen(_BACKLOG)
-    except BaseException:
+        sock.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
+        # An IPv6 address that was only just added is tentative for a moment.
+        sock.setsockopt(_socket.SOL_IP, IP_FREEBIND, sock.family == _socket.AF_INET6)
+        sock.bind(address)
+        sock.listen(_BACKLOG)
+    except OSError:
         sock.close()
         raise
     return sock
 
 
-def family_of(ip: str) -> socket.AddressFamily:
-    return socket.AF_INET6 if ":" in ip else socket.AF_INET
-
-
-def _add_to_loopback(ip: str) -> None:
-    family = family_of(ip)
-    packed = socket.inet_pton(family, ip)
-    ifaddrmsg = struct.pack("BBBBI", family, len(packed) * 8, IFA_F_NODAD, 0, LOOPBACK_IFINDEX)
-    payload = ifaddrmsg + struct.pack("HH", 4 + len(packed), IFA_LOCAL) + packed
-    flags = NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as netlink:
-        netlink.send(struct.pack("IHHII", 16 + len(payload), RTM_NEWADDR, flags, 1, 0) + payload)
-        code = -struct.unpack_from("i", netlink.recv(4096), 16)[0]
-    if code not in (0, errno.EEXIST):
-        raise OSError(code, f"add {ip} to the sandbox's loopback: {os.strerror(code)}")
+def family_of(ip: str) -> int:
+    return _socket.AF_INET6 if ":" in ip else _socket.AF_INET

@@ -20,7 +20,9 @@ class CertificateAuthority:
             stem = f"server{len(self._issued)}"
             listed = ",".join(f"IP:{name}" if name[-1].isdigit() else f"DNS:{name}" for name in names)
             signer = ("-CA", "ca.pem", "-CAkey", "ca.key")
-            self._request(stem, "server", "basicConstraints=CA:FALSE", f"subjectAltName={listed}", signer=signer)
+            self._request(
+                stem, "server", "basicConstraints=CA:FALSE", f"subjectAltName={listed}", signer=signer
+            )
             self._issued[names] = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             self._issued[names].load_cert_chain(self.folder / f"{stem}.pem", self.folder / f"{stem}.key")
         return self._issued[names]

@@ -43,7 +43,9 @@ class TableAuthority:
         return [port for pattern, port in named if hosts.covers_host(pattern, host)]
 
     def rules(self, resource):
-        return [rule for grant in self.grants if hosts.covers(grant.resource, resource) for rule in grant.rules]
+        return [
+            rule for grant in self.grants if hosts.covers(grant.resource, resource) for rule in grant.rules
+        ]
 
     def would_allow(self, use):
         return any(grant.allows(use) and grant.count != 0 for grant in self.grants)

@@ -1,0 +1,72 @@
+"""What the brokers of one task hold on the host's side: secrets, trust, the session's CA and `[hosts]`.
+
+Make it after the sandbox's processes have been forked, so that they inherit none of this, and before the
+command starts, so that the agent never gets to change a file or a program that it is read from.
+"""
+
+import _socket
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from capwrap.authority import hosts
+from capwrap.brokers.net import inside
+from capwrap.brokers.net.credentials import Credential, Secret, unlock
+from capwrap.brokers.net.trust import Trust
+
+if TYPE_CHECKING:
+    from capwrap.brokers.net.ca import SessionCA
+
+
+def _resolve(name: str) -> Sequence[str]:
+    found = _socket.getaddrinfo(name.encode(), None, 0, _socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(address[0]) for *_, address in found))
+
+
+class Network(NamedTuple):
+    """The two acts that reach beyond this process."""
+
+    resolve: Callable[[str], Sequence[str]] = _resolve
+    connect: Callable[[_socket.socket, tuple[str, int]], None] = _socket.socket.connect
+
+
+_REAL_NETWORK = Network()
+
+
+class Outside:
+    def __init__(
+        self,
+        environ: Mapping[str, str],
+        cwd: str,
+        credentials: Iterable[Credential] = (),
+        mappings: Mapping[str, str] | None = None,
+        network: Network = _REAL_NETWORK,
+    ) -> None:
+        """`environ` and `cwd` are the operator's, and `mappings` is `[hosts]`, in canonical form."""
+        self.environ, self.network = dict(environ), network
+        self.trust = Trust(environ, cwd)
+        self._secrets = [secret for each in credentials if (secret := unlock(each, environ, cwd))]
+        self.credentials = [secret.credential for secret in self._secrets]
+        self._mappings = dict(mappings or {})
+        self._ca: SessionCA | None = None
+        self._lock = threading.Lock()
+
+    def trust_files(self) -> dict[str, str]:
+        """What a sandbox needs to trust the session's CA beside all that the host trusts, as text by path."""
+        added = self.ca().certificate_pem + self.trust.own
+        return {inside.ADDED_CA_PATH: added, inside.CA_BUNDLE_PATH: added + self.trust.system()}
+
+    def ca(self) -> "SessionCA":
+        from capwrap.brokers.net.ca import SessionCA
+
+        with self._lock:
+            self._ca = self._ca or SessionCA()
+            return self._ca
+
+    def secrets_for(self, resource: str) -> list[Secret]:
+        return [secret for secret in self._secrets if secret.header_for(resource)]
+
+    def mapped(self, resource: str) -> str | None:
+        """Where `[hosts]` says that the resource really is."""
+        pattern = hosts.narrowest(self._mappings, resource)
+        return self._mappings[pattern] if pattern else None
