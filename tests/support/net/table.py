@@ -2,9 +2,14 @@
 
 import threading
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from capwrap.authority import hosts, http_rules
-from capwrap.brokers.net.contract import Use, Verdict
+
+
+class Verdict(NamedTuple):
+    granted: bool
+    reason: str = ""
 
 
 @dataclass
@@ -15,14 +20,12 @@ class Grant:
     count: int | None = None
 
     def allows(self, use):
-        if use.kind == "credential":
-            named = self.credential == use.name
-        else:
-            named = self.credential is None and hosts.covers(self.resource, use.name)
-        if not named or not self.rules:
-            return named
+        if self.credential != use.credential or not hosts.covers(self.resource, use.resource):
+            return False
+        if not self.rules:
+            return True
         if not use.requests:
-            return use.kind == "credential"
+            return use.credential is not None
         return all(any(http_rules.matches(rule, each) for rule in self.rules) for each in use.requests)
 
 
@@ -33,7 +36,7 @@ class TableAuthority:
         self._lock = threading.Lock()
 
     def mode(self, resource):
-        held = [grant for grant in self.grants if hosts.covers(grant.resource, resource)]
+        held = self._held(resource)
         if any(grant.rules or grant.credential for grant in held):
             return "inspect"
         return "tunnel" if held else "refuse"
@@ -43,9 +46,7 @@ class TableAuthority:
         return [port for pattern, port in named if hosts.covers_host(pattern, host)]
 
     def rules(self, resource):
-        return [
-            rule for grant in self.grants if hosts.covers(grant.resource, resource) for rule in grant.rules
-        ]
+        return [rule for grant in self._held(resource) for rule in grant.rules]
 
     def would_allow(self, use):
         return any(grant.allows(use) and grant.count != 0 for grant in self.grants)
@@ -53,25 +54,23 @@ class TableAuthority:
     def still_allows(self, use):
         return any(grant.allows(use) for grant in self.grants)
 
-    def connect(self, resource, requests=()):
-        return self._decide(Use("connect", resource, tuple(requests)))
-
-    def credential(self, name, resource, requests):
-        return self._decide(Use("credential", name, tuple(requests)))
-
-    def refused(self, action, resource, reason):
-        self.denied.append((resource, reason))
-
-    def failed(self, resource, reason):
-        self.failures.append((resource, reason))
-
-    def _decide(self, use):
+    def decide(self, use):
         with self._lock:
             for grant in self.grants:
                 if grant.allows(use) and grant.count != 0:
                     grant.count = grant.count and grant.count - 1
                     self.granted.append(use)
                     return Verdict(True)
-            reason = " ".join(("no grant for", use.kind, use.name, *use.requests))
-            self.denied.append((use.name, reason))
+            act = f"credential {use.credential}" if use.credential else "connect"
+            reason = " ".join(("no grant for", act, use.resource, *use.requests))
+            self.denied.append((use.resource, reason))
             return Verdict(False, reason)
+
+    def refused(self, resource, reason):
+        self.denied.append((resource, reason))
+
+    def failed(self, resource, reason):
+        self.failures.append((resource, reason))
+
+    def _held(self, resource):
+        return [grant for grant in self.grants if hosts.covers(grant.resource, resource)]
