@@ -7,13 +7,8 @@ from typing import NamedTuple
 TYPE_A = 1
 NOERROR, SERVFAIL, NXDOMAIN = 0, 2, 3
 _HEADER = struct.Struct("!HHHHHH")
-_RESPONSE, _OPCODE, _AUTHORITATIVE, _RECURSION_DESIRED, _RECURSION_AVAILABLE = (
-    0x8000,
-    0x7800,
-    0x400,
-    0x100,
-    0x80,
-)
+_RESPONSE, _OPCODE, _AUTHORITATIVE = 0x8000, 0x7800, 0x400
+_RECURSION_DESIRED, _RECURSION_AVAILABLE = 0x100, 0x80
 _CLASS_IN = 1
 _POINTER_TO_QUESTION = 0xC00C
 
@@ -49,7 +44,6 @@ def reply(question: Question, code: int, address: str | None = None) -> bytes:
     flags = _RESPONSE | _AUTHORITATIVE | _RECURSION_AVAILABLE | question.flags & _RECURSION_DESIRED | code
     answer = b""
     if address is not None and question.type == TYPE_A:
-        answer = struct.pack("!HHHIH", _POINTER_TO_QUESTION, TYPE_A, _CLASS_IN, 0, 4) + socket.inet_aton(
-            address
-        )
+        packed = socket.inet_aton(address)
+        answer = struct.pack("!HHHIH4s", _POINTER_TO_QUESTION, TYPE_A, _CLASS_IN, 0, len(packed), packed)
     return _HEADER.pack(question.id, flags, 1, bool(answer), 0, 0) + question.raw + answer

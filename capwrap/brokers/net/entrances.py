@@ -85,7 +85,7 @@ class Entrance:
         ):
             return None
         self._flow.claim(Use(resource))
-        if self._authority.mode(resource) == "inspect":
+        if self._services.mode(resource) == "inspect":
             self._flow.drop_claim()  # a rule arrived between the look and the claim
             return None
         return dialler.tunnel(self._flow, resource)

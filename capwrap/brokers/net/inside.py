@@ -13,9 +13,8 @@ from capwrap.brokers.net.names import assign_addresses
 PROXY_ADDRESS = ("127.0.0.1", 28391)
 RESOLVER_ADDRESS = ("127.0.0.53", 53)
 CA_BUNDLE_PATH = "/run/capwrap/ca-bundle.pem"
-ADDED_CA_PATH = (
-    "/run/capwrap/ca.pem"  # without the system's authorities, which Node would parse at each start
-)
+# Without the system's authorities, which Node would parse at each start.
+ADDED_CA_PATH = "/run/capwrap/ca.pem"
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
 _CA_VARIABLES = (
@@ -53,5 +52,6 @@ def files(resources: Iterable[str], hostname: str = "") -> dict[str, str]:
     return {
         "/etc/hosts": "\n".join(lines) + "\n",
         # Without "search ." the domain of the host's name would be tried, and recorded, after each miss.
-        "/etc/resolv.conf": f"nameserver {RESOLVER_ADDRESS[0]}\nsearch .\n",
+        # Without ndots, glibc would ask once for the name as it is and once more for the search.
+        "/etc/resolv.conf": f"nameserver {RESOLVER_ADDRESS[0]}\nsearch .\noptions ndots:15\n",
     }
