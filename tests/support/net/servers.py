@@ -31,6 +31,9 @@ class Server:
         self._thread.join()
         self._listener.close()
 
+    def is_idle(self):
+        return not self._open
+
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
@@ -46,8 +49,8 @@ class Server:
                 connection = self._tls.wrap_socket(connection, server_side=True)
             self._open.add(connection)
             self._handle(connection)
-        self._open.discard(connection)
         connection.close()
+        self._open.discard(connection)
 
 
 class RecordingProxy(Server):

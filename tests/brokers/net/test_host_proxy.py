@@ -1,0 +1,80 @@
+"""The upstream leg honours the host's own proxy variables."""
+
+import base64
+
+import pytest
+
+from capwrap.brokers.net.contract import UpstreamFailure
+from capwrap.brokers.net.host_proxy import proxy_for
+from tests.support.net.servers import RecordingProxy
+from tests.support.net.table import Grant
+
+
+@pytest.fixture
+def company(keep, origin, plain_origin):
+    return keep(RecordingProxy({"api.test:443": origin.port, "web.test": plain_origin.port}))
+
+
+def test_a_tunnel_goes_through_the_proxy_with_its_password(launch, company):
+    rig = launch("api.test:443", environ={"HTTPS_PROXY": f"http://me:p%40ss@{company.address}"})
+    assert rig.curl("https://api.test/").stdout == "ok"
+    assert company.heads[0].startswith("CONNECT api.test:443 ")
+    assert f"Proxy-Authorization: Basic {base64.b64encode(b'me:p@ss').decode()}" in company.heads[0]
+
+
+def test_a_credential_goes_through_the_proxy_unseen(launch, company, origin, key, secret):
+    grant = Grant("api.test:443", credential="key")
+    assert (
+        launch(grant, credentials=[key], environ={"https_proxy": company.address}).request("api.test").body
+        == b"ok"
+    )
+    assert origin.requests[0].headers["Authorization"] == f"Bearer {secret}"
+    assert secret not in company.heads[0]
+
+
+@pytest.mark.parametrize("proxy", [True, False], ids=["proxy", "direct"])
+def test_plain_requests_are_forwarded_to_the_proxy(launch, company, proxy):
+    rig = launch("web.test:80", environ={"http_proxy": company.address})
+    assert rig.curl("http://web.test/a", proxy=proxy).stdout == "ok"
+    assert company.heads[0].startswith("GET http://web.test/a ")
+
+
+def test_no_proxy_goes_around_it(launch, company, origin):
+    rig = launch("api.test:443", environ={"HTTPS_PROXY": company.address, "NO_PROXY": "other,.api.test"})
+    rig.network.answers["api.test"], rig.network.servers["93.184.216.34", 443] = ["93.184.216.34"], origin
+    assert (rig.curl("https://api.test/").stdout, company.heads) == ("ok", [])
+
+
+def test_a_private_name_is_refused_behind_a_proxy_too(launch, company):
+    rig = launch("api.test:443", environ={"HTTPS_PROXY": company.address})
+    rig.network.answers["api.test"] = ["10.0.0.7"]
+    assert "not a public address" in rig.curl("--include", "https://api.test/").stdout
+    assert company.heads == []
+
+
+def test_the_proxys_refusal_is_passed_on_without_its_password(launch, company):
+    rig = launch("other.test:443", environ={"HTTPS_PROXY": f"http://me:hidden@{company.address}"})
+    output = rig.curl("--include", "https://other.test/").stdout
+    assert f"the host's proxy {company.address} answered 403 for other.test:443" in output
+    assert "hidden" not in output + repr(rig.authority.failures)
+
+
+@pytest.mark.parametrize(
+    ("entry", "excepted", "proxied"),
+    [
+        ("api.test", "v1.api.test:443", "notapi.test:443"),
+        ("*.API.test", "v1.api.test:443", "test:443"),
+        ("api.test:8443", "api.test:8443", "api.test:443"),
+        ("10.0.0.0/8", "10.1.2.3:443", "11.1.2.3:443"),
+        ("fd00::7", "[fd00::7]:443", "[fd00::8]:443"),
+    ],
+)
+def test_no_proxy_entries(entry, excepted, proxied):
+    environ = {"HTTPS_PROXY": "proxy.test:3128", "NO_PROXY": f"unrelated.test, {entry}"}
+    assert proxy_for(excepted, "https", environ) is None
+    assert proxy_for(proxied, "https", environ).port == 3128
+
+
+def test_a_proxy_of_another_kind_is_an_error_and_not_a_direct_connection():
+    with pytest.raises(UpstreamFailure, match="ALL_PROXY is not an http"):
+        proxy_for("api.test:443", "https", {"ALL_PROXY": "socks5://proxy.test:1080"})

@@ -1,0 +1,74 @@
+"""Declaring a credential, and reading its secret."""
+
+import pytest
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.brokers.net import credentials
+
+HEADERS = {"API.test.:443": "X-Key: {secret}"}
+
+
+def unlocked(folder, *sources, optional=False, **environ):
+    credential = credentials.declare("key", sources, HEADERS, optional=optional)
+    secret = credentials.unlock(credential, {"HOME": str(folder), **environ}, str(folder))
+    return secret and secret.header_for("api.test:443")[1]
+
+
+@pytest.mark.parametrize(
+    ("source", "content"),
+    [
+        ("file:token", "made-up\n"),
+        ("file:~/token", "made-up"),
+        ("file:token#auth.key", '{"auth": {"key": "made-up"}}'),
+        ("file:token#KEY", "KEY=old\nexport KEY='made-up' # note\nOTHER=1\n"),
+        ("command:/bin/cat 'token'", "made-up\n"),
+    ],
+)
+def test_a_secret_is_read_from_a_file_or_a_command(tmp_path, source, content):
+    (tmp_path / "token").write_text(content)
+    assert unlocked(tmp_path, source) == b"made-up"
+
+
+def test_the_first_source_that_is_present_wins(tmp_path):
+    assert unlocked(tmp_path, "env:A", "file:none", "env:B", "env:C", B="second", C="third") == b"second"
+
+
+def test_a_missing_secret_names_every_source_unless_it_is_optional(tmp_path):
+    sources = "env:A", "file:none", "command:/bin/sh -c 'echo made-up; exit 3'"
+    with pytest.raises(
+        CapwrapError, match=r"key: the variable A is not set; .*none does not exist; .*status 3"
+    ):
+        unlocked(tmp_path, *sources)
+    assert unlocked(tmp_path, *sources, optional=True) is None
+
+
+def test_a_secret_that_would_break_its_header_is_refused_without_being_quoted(tmp_path):
+    with pytest.raises(CapwrapError, match="one line of printable ASCII") as caught:
+        unlocked(tmp_path, "env:A", A="made-up\r\nX-Other: 1")
+    assert "made-up" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("source", "template", "cause"),
+    [
+        ("vault:x", "X-Key: {secret}", "env:NAME, file:PATH or command:"),
+        ("command:cat 'open", "X-Key: {secret}", "No closing quotation"),
+        ("env:A", "X-Key: fixed", "has no {secret}"),
+        ("env:A", "Host: {secret}", "cannot be the name"),
+        ("env:A", "X-Key: {secret}\r\nX: y", "one line"),
+    ],
+)
+def test_a_bad_declaration_names_the_cause(source, template, cause):
+    with pytest.raises(ValueError, match=cause):
+        credentials.declare("key", [source], {"api.test:443": template})
+
+
+def test_each_declaration_has_a_placeholder_of_its_own():
+    one, other = (credentials.declare("key", ["env:A"], HEADERS, placeholder="sk-{random}") for _ in "12")
+    assert one.placeholder != other.placeholder
+    assert one.placeholder.startswith("sk-")
+
+
+def test_source_files_are_listed_so_that_they_can_be_hidden():
+    credential = credentials.declare("key", ["env:A", "file:~/.token#KEY", "file:here"], HEADERS)
+    assert credentials.source_files(credential, {"HOME": "/h"}, "/w") == ["/h/.token", "/w/here"]
