@@ -34,7 +34,7 @@ class Secret:
         for template in credential.headers.values():
             real, shown = (_render(template, each)[1].split()[-1] for each in (value, self._placeholder))
             if _is_basic(template.encode().partition(b":")[2].strip()):
-                self.echoes |= {real: shown, real.rstrip(b"="): shown.rstrip(b"=")}
+                self.echoes |= {real.rstrip(b"="): shown.rstrip(b"="), real: shown}
 
     def header_for(self, resource: str) -> tuple[bytes, bytes] | None:
         pattern = hosts.narrowest(self._headers, resource)

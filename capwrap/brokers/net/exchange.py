@@ -156,14 +156,17 @@ class Exchange:
         if isinstance(error, OSError):
             return UpstreamFailure(f"the connection to {self._resource} broke: {cause(error)}")
         if error.error_status_hint == 431:
-            return UpstreamFailure(
-                f"{self._resource} sent headers larger than {self._limits.head_bytes} bytes"
-            )
+            return self._oversized()
         if self._origin.http.trailing_data[1]:
             return UpstreamFailure(f"{self._resource} closed the connection before its reply was complete")
         return UpstreamFailure(f"{self._resource} sent a reply that is not valid HTTP/1")
 
+    def _oversized(self) -> UpstreamFailure:
+        return UpstreamFailure(f"{self._resource} sent headers larger than {self._limits.head_bytes} bytes")
+
     def _reply_headers(self, reply: h11.InformationalResponse | h11.Response) -> Headers:
+        if heads.size(reply.headers) > self._limits.head_bytes:
+            raise self._oversized()
         headers = heads.end_to_end(reply.headers.raw_items(), keep_upgrade=reply.status_code == 101)
         if header(headers, b"transfer-encoding") and header(headers, b"content-length"):
             raise UpstreamFailure(f"{self._resource} sent a reply with ambiguous framing")

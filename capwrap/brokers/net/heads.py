@@ -1,5 +1,6 @@
 """Request and reply heads: where a request is going, whether it is unambiguous, what is passed on. No I/O."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
@@ -53,7 +54,7 @@ def route(request: h11.Request, fixed: Destination | None) -> tuple[Destination,
 
 def check(request: h11.Request, resource: str, limits: Limits) -> None:
     fields = dict(request.headers)
-    if len(request.target) + sum(len(k) + len(v) + 4 for k, v in request.headers) > limits.head_bytes:
+    if len(request.target) + size(request.headers) > limits.head_bytes:
         raise oversized(limits)
     if b"transfer-encoding" in fields and (b"content-length" in fields or request.http_version != b"1.1"):
         raise Refusal(
@@ -62,6 +63,11 @@ def check(request: h11.Request, resource: str, limits: Limits) -> None:
     host = fields.get(b"host", resource.encode()).decode("ascii", "backslashreplace")
     if not names_host(host.removesuffix(":" + resource.rpartition(":")[2]), resource):
         raise Refusal(f"the Host header {host[:255]} differs from the granted {resource}")
+
+
+def size(headers: Iterable[tuple[bytes, bytes]]) -> int:
+    """h11 limits only a head that is still incomplete, so one that arrived in a single read is measured."""
+    return sum(len(name) + len(value) + 4 for name, value in headers)
 
 
 def readings(request: h11.Request, target: str) -> list[str]:

@@ -22,6 +22,13 @@ def check(source: str) -> None:
     kind, _, where = source.partition(":")
     if kind not in ("env", "file", "command") or not where.strip():
         raise ValueError("a credential comes from env:NAME, file:PATH or command:PROGRAM ARG...")
+    if kind == "command":
+        import shlex
+
+        try:
+            shlex.split(where)
+        except ValueError as error:
+            raise ValueError(f"a credential's command cannot be split into words: {error}") from None
 
 
 def file_of(source: str, environ: Mapping[str, str], cwd: str) -> str | None:
