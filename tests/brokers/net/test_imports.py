@@ -1,0 +1,28 @@
+"""A launch loads nothing that only a connection needs."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import capwrap
+
+LAUNCH = """
+import sys, types, _socket
+from capwrap.brokers.net import broker, credentials, inside, outside
+
+key = credentials.declare("key", ["env:KEY"], {"api.test:443": "X-Key: {secret}"})
+inside.files(key.headers), inside.environment([key], trust=True)
+host = outside.Outside({"KEY": "made-up"}, "/", [key])
+host.trust_files()
+namespace = types.SimpleNamespace(socket=lambda *kind: _socket.socket(*kind).detach())
+broker.NetworkBroker(None, host, namespace).start(key.headers)
+print(*sys.modules)
+"""
+
+
+def test_starting_a_broker_with_a_credential_imports_no_heavy_module():
+    command = ["unshare", "--map-root-user", "--net", sys.executable, "-S", "-c", LAUNCH]
+    done = subprocess.run(command, cwd=Path(capwrap.__file__).parents[1], capture_output=True, text=True)
+    loaded = set(done.stdout.split())
+    assert "capwrap.brokers.net.broker" in loaded, done.stderr
+    assert loaded.isdisjoint({"ssl", "h11", "cryptography", "socket", "ipaddress", "subprocess"})
