@@ -23,6 +23,7 @@ _CA_VARIABLES = (
     "REQUESTS_CA_BUNDLE",
     "GIT_SSL_CAINFO",
     "PIP_CERT",
+    "npm_config_cafile",  # a cafile in any npmrc would displace NODE_EXTRA_CA_CERTS
     "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE",
 )

@@ -131,7 +131,7 @@ def test_npm_installs_a_scoped_package(keyed, origin, tmp_path):
     listing = json.dumps({"name": "@scope/name", "dist-tags": {"latest": "1.0.0"}, "versions": versions})
     origin.routes["/@scope%2fname"] = lambda handler: handler.reply(listing)
     origin.routes["/name.tgz"] = lambda handler: handler.reply((tmp_path / "name.tgz").read_bytes())
-    options = ["--registry=https://api.test/", "--no-audit", "--no-update-notifier"]
+    options = ["--registry=https://api.test/", "--no-audit", "--no-update-notifier", "--fetch-retries=0"]
     succeeded(keyed.run("npm", "install", *options, "@scope/name"))
     assert json.loads((tmp_path / "node_modules/@scope/name/package.json").read_text()) == manifest
 
@@ -141,7 +141,7 @@ def test_nodes_fetch_works_with_no_proxy_settings(launch, origin, key, secret):
     rig = launch(Grant("api.test:443", credential="key"), "*.cdn.test:443", hosts=hosts, credentials=[key])
     script = """
         for (const name of ["api.test", "a.cdn.test", "other.test"])
-            console.log(await fetch(`https://${name}/`).then(reply => reply.text(), error => error.cause.code))
+            console.log(await fetch(`https://${name}/`).then(got => got.text(), error => error.cause.code))
     """
     output = succeeded(rig.run("node", "--input-type=module", "-e", script, proxy=False))
     assert output.split() == ["ok", "ok", "ENOTFOUND"]

@@ -1,4 +1,4 @@
-"""Inspected HTTP: each request is judged, ambiguity is refused, and what is granted arrives as it was sent."""
+"""Inspected HTTP: each request is judged, ambiguity is refused, and what is granted arrives as sent."""
 
 import json
 import os

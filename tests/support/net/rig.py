@@ -27,7 +27,7 @@ class Reply(NamedTuple):
 
 
 class StandInNetwork:
-    """Names resolve from `answers`. Nothing but 127.0.0.1 is ever dialled: `servers` stand in for the rest."""
+    """Names resolve from `answers`. Only 127.0.0.1 is ever dialled: `servers` stand in for the rest."""
 
     def __init__(self):
         self.answers, self.servers = {}, {}
