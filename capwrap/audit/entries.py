@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from capwrap.audit.ledger import Entry
+from capwrap.authority.lifecycle import lost
 from capwrap.authority.mediator import Mediator, Verdict
 from capwrap.authority.records import Capability
 
@@ -20,9 +21,8 @@ def derived(mediator: Mediator) -> Iterator[Entry]:
 
 
 def revoked(before: Mediator, after: Mediator) -> Iterator[Entry]:
-    for capability in before.derivation.capabilities:
-        if not after.policy.allows(capability.action, capability.resource):
-            yield "revocation", {"action": capability.action, "resource": capability.resource}
+    for action, resource, arguments in lost(before, after):
+        yield "revocation", {"action": action, "resource": resource, "arguments": arguments}
 
 
 def decided(mediator: Mediator, requested: Capability, verdict: Verdict) -> Entry:

@@ -12,7 +12,8 @@ Record = dict[str, Any]
 
 
 def _act(terms: Record) -> str:
-    return f"{terms['action']} {terms['resource']}"
+    arguments = terms.get("arguments") or terms.get("constraints", {}).get("arguments")
+    return f"{terms['action']} {terms['resource']}" + (f" {json.dumps(arguments)}" if arguments else "")
 
 
 _TELLERS: dict[str, Callable[[Record], str]] = {
@@ -22,6 +23,8 @@ _TELLERS: dict[str, Callable[[Record], str]] = {
     "set": lambda r: f"{r['capabilities']} capabilities, {r['set']}",
     "decision": lambda r: f"{r['decision']} {_act(r['requested'])}: {r['reason']}",
     "revocation": _act,
+    "mint": lambda r: f"a placeholder for credential {r['credential']}, to {', '.join(r['hosts'])}",
+    "failure": lambda r: f"{_act(r)}: {r['reason']}",
     "exposure": lambda r: r["path"],
     "change": lambda r: f"{r['path']} {r['remark']}",
     "end": lambda r: f"exit {r['exit_code']}" + (f": {r['error']}" if r["error"] else ""),
@@ -33,7 +36,7 @@ def line(record: Record) -> str:
     try:
         when = time.strftime("%H:%M:%S", time.localtime(record["time"]))
         return f"{record['seq']:>4} {when} {record['state']} {record['kind']:<10} {_tell(record)}"
-    except (KeyError, TypeError, ValueError, OverflowError, OSError):
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError, OSError):
         return json.dumps(record)
 
 

@@ -5,10 +5,11 @@ upwards: three files give three capabilities. A need that another covers, or tha
 none.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from math import ceil
 from typing import NamedTuple
 
-from capwrap.authority import provenance
+from capwrap.authority import provenance, scopes
 from capwrap.authority.policy import Policy
 from capwrap.authority.records import ACTIONS, Capability, Constraints
 from capwrap.authority.resources import ALLOWED_BY, FILE_ACTIONS, lineage, within
@@ -44,7 +45,7 @@ def derive(state: WorkflowState, expiry: int) -> Derivation:
             need.resource,
             Constraints(need.arguments, state.name, state.task_id, need.time, need.count),
             "forbidden",
-            expiry,
+            expiry if need.until is None else min(expiry, ceil(need.until)),
             source,
         )
         for need in needs
@@ -74,16 +75,38 @@ def _narrowest(needs: Iterable[Need]) -> list[Need]:
     for need in sorted(needs, key=lambda need: need.origin):
         bounds = provenance.canonical(_terms(need)) if need.bounded else ""
         distinct.setdefault((ACTIONS.index(need.action), need.resource, bounds), need)
-    unbounded = {(need.action, need.resource) for need in distinct.values() if not need.bounded}
-    return [need for _, need in sorted(distinct.items()) if not _covered(need, unbounded)]
+    cover = _Cover(distinct.values())
+    return [need for _, need in sorted(distinct.items()) if not cover.broader(need)]
 
 
-def _covered(need: Need, unbounded: set[tuple[str, str]]) -> bool:
-    return any(
-        (action, above) in unbounded and (need.bounded or (action, above) != (need.action, need.resource))
-        for above in lineage(need.resource)
-        for action in ALLOWED_BY[need.action]
-    )
+def pointless(state: WorkflowState) -> Iterator[tuple[Need, Need]]:
+    """Each of the operator's needs whose bounds mean nothing, with the broader need that is the cause."""
+    if bounded := [need for need in state.needs if need.bounded and not need.built_in]:
+        cover = _Cover(state.needs)
+        yield from ((need, broader) for need in bounded if (broader := cover.broader(need)))
+
+
+class _Cover:
+    def __init__(self, needs: Iterable[Need]) -> None:
+        self._unbounded = {(need.action, need.resource): need for need in needs if not need.bounded}
+        self._services = [need for need in self._unbounded.values() if need.action not in FILE_ACTIONS]
+
+    def broader(self, need: Need) -> Need | None:
+        """Another need that allows all that this one does."""
+        action, resource = need.action, need.resource
+        if action in FILE_ACTIONS:
+            keys = ((given, above) for above in lineage(resource) for given in ALLOWED_BY[action])
+            others = (self._unbounded[key] for key in keys if key in self._unbounded)
+            return next((each for each in others if need.bounded or each[:2] != need[:2]), None)
+        for other in self._services:
+            covers = other.action == action and scopes.covers(action, other.resource, resource)
+            # Two spellings of loopback cover each other, and one of them must stay.
+            is_same = (
+                covers and other.resource <= resource and scopes.covers(action, resource, other.resource)
+            )
+            if covers and (need.bounded or not is_same):
+                return other
+        return None
 
 
 def _terms(need: Need) -> list[object]:

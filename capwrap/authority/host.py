@@ -20,3 +20,4 @@ class Host(NamedTuple):
     pinned: frozenset[str]  # folders and symlinks that must stay where they are
     files: Mapping[str, str]  # files made for the session, and their text
     limits: Limits
+    sockets: Mapping[str, str] = {}  # where the supervisor listens inside, and the resource that each serves

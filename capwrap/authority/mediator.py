@@ -3,9 +3,10 @@
 `why`, `explain`, the launch and the mount plan all ask a mediator or its policy, so they cannot disagree.
 """
 
-from typing import NamedTuple
+from collections.abc import Container, Sequence
+from typing import Any, NamedTuple
 
-from capwrap.authority import provenance
+from capwrap.authority import provenance, scopes
 from capwrap.authority.derive import Derivation
 from capwrap.authority.errors import unknown
 from capwrap.authority.policy import Policy
@@ -16,7 +17,10 @@ from capwrap.authority.records import (
     PermissionDecision,
     PermissionExpansionRequest,
 )
-from capwrap.authority.workflow import Forbid
+from capwrap.authority.resources import ALLOWED_BY
+from capwrap.authority.workflow import Forbid, Need
+
+UNCOVERED = "no capability covers it"
 
 
 class Verdict(NamedTuple):
@@ -31,14 +35,22 @@ class Verdict(NamedTuple):
         return not self.granted and (self.forbid is None or self.forbid.guard)
 
 
+def tally_key(capability: Capability) -> str:
+    """What uses are counted under. It is the same in every state, so a count never resets."""
+    bounds = capability.constraints
+    return provenance.canonical([capability.action, capability.resource, bounds.arguments, bounds.count])
+
+
 class Mediator:
-    def __init__(self, derivation: Derivation) -> None:
-        self.derivation = derivation
+    def __init__(self, derivation: Derivation, lapsed: Sequence[Need] = ()) -> None:
+        """`lapsed` is what the state held until its time ran out. It only makes a refusal clearer."""
+        self.derivation, self._lapsed = derivation, lapsed
         self.policy = Policy(derivation.capabilities, derivation.forbids)
         # The provenance fixes every field of every capability but the expiry.
-        self.set_hash = provenance.digest([derivation.provenance, derivation.expiry])
+        timed = [each.expiry for each in derivation.capabilities if each.constraints.time]
+        self.set_hash = provenance.digest([derivation.provenance, derivation.expiry, *timed])
 
-    def candidate(self, action: str, resource: str, arguments: tuple[str, ...] | None = None) -> Capability:
+    def candidate(self, action: str, resource: str, arguments: Any = None) -> Capability:
         """The capability that an act by this state's principal would need."""
         state = self.derivation.state
         bounds = Constraints(arguments, state.name, state.task_id)
@@ -46,24 +58,27 @@ class Mediator:
             state.principal, action, resource, bounds, "forbidden", self.derivation.expiry, "requested"
         )
 
-    def judge(self, requested: Capability, now: float) -> Verdict:
-        action, resource = requested.action, requested.resource
+    def judge(self, requested: Capability, now: float, spent: Container[str] = ()) -> Verdict:
+        """`spent` has the tally key of each capability whose count has run out."""
+        action, resource, arguments = requested.action, requested.resource, requested.constraints.arguments
         if action not in ACTIONS:
             return Verdict(False, unknown("action", action, ACTIONS))
-        if rule := self.policy.forbidding(action, resource):
-            verb = "guards" if rule.guard else "forbids"
-            return Verdict(False, f"{rule.origin} {verb} {rule.action} {rule.resource}", forbid=rule)
-        reason = "no capability covers it"
-        for held in self.policy.covering(action, resource):
-            if not (obstacle := _obstacle(held, requested, now)):
+        if rule := self.policy.forbidding(action, resource, arguments):
+            return forbidden(rule)
+        reason = self._absence(action, resource)
+        # A count is not used up where a capability without one would serve.
+        for held in sorted(
+            self.policy.covering(action, resource), key=lambda each: bool(each.constraints.count)
+        ):
+            if not (obstacle := _obstacle(held, requested, now, spent)):
                 origin = self.derivation.origins[held.action, held.resource]
                 return Verdict(True, f"{origin} grants {held.action} {held.resource}", held)
             reason = f"the capability to {held.action} {held.resource} {obstacle}"
         return Verdict(False, reason)
 
-    def mediate(self, requested: Capability, now: float) -> PermissionDecision:
+    def mediate(self, requested: Capability, now: float, spent: Container[str] = ()) -> PermissionDecision:
         """The verdict as a full record, with the set that it was held against."""
-        verdict = self.judge(requested, now)
+        verdict = self.judge(requested, now, spent)
         held = tuple(capability for capability in self.derivation.capabilities if now < capability.expiry)
         if verdict.granted:
             return PermissionDecision(requested, held, False, None, "grant")
@@ -71,8 +86,22 @@ class Mediator:
         expansion = PermissionExpansionRequest(requested, held, requirement, verdict.reason, "", (), "")
         return PermissionDecision(requested, held, True, expansion, "deny")
 
+    def _absence(self, action: str, resource: str) -> str:
+        for need in self._lapsed:
+            if need.action in ALLOWED_BY[action] and scopes.covers(action, need.resource, resource):
+                return f"the capability to {need.action} {need.resource} has expired"
+        return UNCOVERED
 
-def _obstacle(held: Capability, requested: Capability, now: float) -> str:
+
+def forbidden(rule: Forbid) -> Verdict:
+    verb, only = (
+        "guards" if rule.guard else "forbids",
+        f" ({', '.join(rule.arguments)})" if rule.arguments else "",
+    )
+    return Verdict(False, f"{rule.origin} {verb} {rule.action} {rule.resource}{only}", forbid=rule)
+
+
+def _obstacle(held: Capability, requested: Capability, now: float, spent: Container[str]) -> str:
     """Why a capability that covers the resource still does not serve this request; empty if it does."""
     if now >= held.expiry:
         return "has expired"
@@ -84,4 +113,9 @@ def _obstacle(held: Capability, requested: Capability, now: float) -> str:
         return "was derived for another state"
     if requested.delegation == "allowed" and held.delegation != "allowed":
         return "may not be delegated"
-    return ""
+    bounds = held.constraints
+    if obstacle := scopes.obstacle(
+        held.action, held.resource, bounds.arguments, requested.constraints.arguments
+    ):
+        return obstacle
+    return f"has used up its count of {bounds.count}" if bounds.count and tally_key(held) in spent else ""

@@ -1,15 +1,15 @@
 """The policy engine: FORBID wins, then ALLOW, and whatever neither names falls back to deny.
 
-Rules are indexed by resource, so a ruling costs one look-up per folder above the path, however many rules
-there are.
+Rules on files are indexed by path, so a ruling costs one look-up per folder above it, however many there
+are. Those on hosts and tools are few, and are tried in turn.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from capwrap.authority import globs
+from capwrap.authority import globs, scopes
 from capwrap.authority.records import Capability
-from capwrap.authority.resources import ALLOWED_BY, STOPPED_BY, is_path, lineage, within
+from capwrap.authority.resources import ALLOWED_BY, FILE_ACTIONS, STOPPED_BY, is_path, lineage, within
 from capwrap.authority.workflow import Forbid
 
 ALLOW = "allow"
@@ -30,10 +30,12 @@ class Policy:
         self._patterns = [rule for rule in self.forbids if rule.pattern]
         self._allowed: dict[str, list[Capability]] = {}
         self._forbidden: dict[str, list[Forbid]] = {}
+        self._services = [each for each in self.capabilities if each.action not in FILE_ACTIONS]
+        self._service_rules = [rule for rule in self.forbids if rule.action not in FILE_ACTIONS]
         for capability in self.capabilities:
             self._allowed.setdefault(capability.resource, []).append(capability)
         for rule in self.forbids:
-            if not rule.pattern:
+            if rule.action in FILE_ACTIONS and not rule.pattern:
                 self._forbidden.setdefault(rule.resource, []).append(rule)
 
     def evaluate(self, action: str, resource: str) -> Ruling:
@@ -47,20 +49,35 @@ class Policy:
 
     def covering(self, action: str, resource: str) -> Iterator[Capability]:
         """The capabilities that cover the act, narrowest first, whatever the forbids say."""
+        if action not in FILE_ACTIONS:
+            yield from (
+                each
+                for each in self._services
+                if each.action == action and scopes.covers(action, each.resource, resource)
+            )
+            return
         actions = ALLOWED_BY[action]
         for above in lineage(resource):
             for capability in self._allowed.get(above, ()):
                 if capability.action in actions:
                     yield capability
 
-    def forbidding(self, action: str, resource: str) -> Forbid | None:
-        """The rule that stops the act. A forbid is named before a guard, since no flag would lift it."""
+    def rules_on(self, action: str, resource: str) -> list[Forbid]:
+        """The forbids and guards that bear on the act, whatever its arguments."""
         rules = [rule for above in lineage(resource) for rule in self._forbidden.get(above, ())]
         if self._patterns and is_path(resource):
             rules += [rule for rule in self._patterns if globs.covers(rule.resource, resource)]
+        if action not in FILE_ACTIONS:
+            rules += [
+                rule for rule in self._service_rules if scopes.covers(rule.action, rule.resource, resource)
+            ]
+        return [rule for rule in rules if rule.action in STOPPED_BY[action]]
+
+    def forbidding(self, action: str, resource: str, arguments: Any = None) -> Forbid | None:
+        """The rule that stops the act. A forbid is named before a guard, since no flag would lift it."""
         guard = None
-        for rule in rules:
-            if rule.action not in STOPPED_BY[action]:
+        for rule in self.rules_on(action, resource):
+            if rule.arguments and not scopes.strikes(action, resource, rule.arguments, arguments):
                 continue
             if not rule.guard:
                 return rule

@@ -19,6 +19,8 @@ PRIVATE = (PRIVATE_HOME, PRIVATE_TMP, PRIVATE_SHM, PRIVATE_DEV, PRIVATE_PROC, PR
 DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 DEVICE_NAMES = (*DEVICES, "pts", "ptmx", "fd", "stdin", "stdout", "stderr")
 
+CREDENTIAL = "credential:"
+
 FILE_ACTIONS = ("read", "write", "execute")
 
 # For each action, the granted actions that allow it: write and execute both include read.
@@ -29,12 +31,12 @@ ALLOWED_BY = {
     "connect": ("connect",),
     "invoke": ("invoke",),
 }
-# For each action, the forbidden actions that stop it: what is hidden cannot be written or run.
+# For each action, the forbidden actions that stop it: what is hidden cannot be used at all.
 STOPPED_BY = {
     "read": ("read",),
     "write": ("read", "write"),
     "execute": ("read", "execute"),
-    "connect": ("connect",),
+    "connect": ("read", "connect"),
     "invoke": ("invoke",),
 }
 

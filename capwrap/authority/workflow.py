@@ -13,6 +13,8 @@ class Need(NamedTuple):
     arguments: Any = None
     count: int | None = None  # type: ignore[assignment]
     time: int | None = None
+    built_in: bool = False  # it comes from a built-in profile
+    until: float | None = None  # when its `time` runs out, once the state has been entered
 
     @property
     def bounded(self) -> bool:
@@ -28,6 +30,7 @@ class Forbid(NamedTuple):
     guard: bool = False
     pattern: bool = False  # the resource is a glob
     lifted: tuple[tuple[str, str], ...] = ()  # the (action, path) grants that a guard gives way to
+    arguments: tuple[str, ...] = ()  # with none, whatever the arguments
 
 
 class WorkflowState(NamedTuple):

@@ -1,9 +1,11 @@
 """`capwrap explain`."""
 
+import json
 from typing import Any
 
 import click
 
+from capwrap.authority.records import Constraints
 from capwrap.cli.shared import (
     examples,
     json_option,
@@ -14,6 +16,7 @@ from capwrap.cli.shared import (
     show_table,
     takes_command,
 )
+from capwrap.profile import logins
 from capwrap.profile.options import Options
 from capwrap.supervisor.prepare import Prepared, prepare, warnings
 
@@ -54,14 +57,24 @@ def _account(prepared: Prepared) -> dict[str, Any]:
             {
                 "action": capability.action,
                 "resource": capability.resource,
+                "bounds": _bounds(capability.constraints),
                 "origin": derivation.origins[capability.action, capability.resource],
                 "layers": list(enforcement.layers(capability)),
             }
             for capability in derivation.capabilities
         ],
         "forbids": [rule._asdict() for rule in derivation.forbids],
+        "credentials": [
+            {"name": each.name, "from": list(each.sources), "hosts": list(each.headers), "env": each.env}
+            for each in task.services.credentials.values()
+        ],
+        "hosts": task.services.mappings,
         "unenforced_guards": list(enforcement.unenforced_guards),
         "warnings": warnings(prepared)
+        + [
+            f"the private home keeps a login in {path}, which the agent can read"
+            for path in logins.kept_in(task.host.home_store)
+        ]
         + [f"{name}: command not found" for name in argv[:1] if not task.program],
     }
 
@@ -85,16 +98,43 @@ def _show(account: dict[str, Any]) -> None:
     show()
     show_table(
         [("GRANTED", "RESOURCE", "ENFORCED BY", "FROM")]
-        + [(s["action"], s["resource"], "+".join(s["layers"]), s["origin"]) for s in account["sources"]]
+        + [
+            (s["action"], s["resource"] + s["bounds"], "+".join(s["layers"]), s["origin"])
+            for s in account["sources"]
+        ]
     )
     show()
     show_table(
         [("RULED OUT", "RESOURCE", "KIND", "FROM")]
-        + [(rule["action"], rule["resource"], _kind(rule), rule["origin"]) for rule in account["forbids"]]
+        + [
+            (
+                rule["action"],
+                rule["resource"] + _bounds(Constraints(rule["arguments"] or None)),
+                _kind(rule),
+                rule["origin"],
+            )
+            for rule in account["forbids"]
+        ]
     )
+    if account["credentials"]:
+        show()
+        show_table(
+            [("CREDENTIAL", "SENT TO", "PLACEHOLDER IN", "FROM")]
+            + [
+                (c["name"], " ".join(c["hosts"]), c["env"] or "-", ", ".join(c["from"]))
+                for c in account["credentials"]
+            ]
+        )
     for line in account["warnings"]:
         show()
         show(f"Warning: {line}")
+
+
+def _bounds(bounds: Constraints) -> str:
+    terms = [json.dumps(bounds.arguments, ensure_ascii=False)] if bounds.arguments else []
+    terms += [f"count {bounds.count}"] if bounds.count else []
+    terms += [f"for {bounds.time}s"] if bounds.time else []
+    return f" ({', '.join(terms)})" if terms else ""
 
 
 def _kind(rule: dict[str, Any]) -> str:

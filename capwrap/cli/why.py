@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import click
 
+from capwrap.authority.advice import advice, flag_for
 from capwrap.authority.host import Host
 from capwrap.authority.mediator import Verdict
 from capwrap.authority.records import ACTIONS
@@ -49,6 +50,8 @@ def _advice(action: str, resource: str, verdict: Verdict, host: Host) -> Iterato
     if not verdict.grantable:
         yield "A forbid beats every grant, so no flag allows it."
         return
+    if not advice(action, resource, verdict, host.workspace):
+        return
     # A flag names what exists, so a new file takes a grant of its folder.
     target = next((path for path in lineage(resource) if os.path.exists(path)), resource)
     if is_path(target) and (
@@ -58,6 +61,6 @@ def _advice(action: str, resource: str, verdict: Verdict, host: Host) -> Iterato
             " Make the path first, then name it." * (target != resource)
         )
     else:
-        yield f"To allow: {naming.flag_for(action, target, host.workspace)}"
+        yield f"To allow: {flag_for(action, target, host.workspace)}"
     if within(resource, host.home) and not within(resource, host.workspace):
         yield "This is about your real home. Inside, the same path leads into the session's private home."

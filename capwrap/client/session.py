@@ -27,6 +27,7 @@ class Session:
         self.id: str = started["session"]
         self.tier: str = started["tier"]
         self.ledger: str = started["ledger"]
+        self.published: dict[int, int] = dict(started["published"])  # the host's port, by the port inside
         self.stdin, self.stdout, self.stderr = streams.ours
         self.returncode: int | None = None
         self.denials: list[dict[str, Any]] = []

@@ -36,8 +36,13 @@ def boot_time() -> float:
 def timerfd(deadline: float) -> int:
     """A descriptor that becomes readable when `boot_time` reaches the deadline."""
     fd = call("timerfd_create", time.CLOCK_BOOTTIME, os.O_CLOEXEC)
-    call("timerfd_settime", fd, TFD_TIMER_ABSTIME, words(0, 0, int(deadline), int(deadline % 1 * 1e9)), None)
+    set_timer(fd, deadline)
     return fd
+
+
+def set_timer(fd: int, deadline: float) -> None:
+    """Move a timer's deadline, and forget that it fired. A deadline of 0 never comes."""
+    call("timerfd_settime", fd, TFD_TIMER_ABSTIME, words(0, 0, int(deadline), int(deadline % 1 * 1e9)), None)
 
 
 def notify_on_change(folder: int) -> None:

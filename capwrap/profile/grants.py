@@ -11,10 +11,10 @@ from capwrap.authority.resources import within
 from capwrap.authority.workflow import Need
 from capwrap.profile import paths, programs, templates, toolchains
 from capwrap.profile.repository import Repository
-from capwrap.profile.schema import BUILT_IN, FLAG, Entry
+from capwrap.profile.schema import BUILT_IN, DISCOVERED, FLAG, Entry
 from capwrap.profile.survey import Found, Survey
 
-SYMBOLS = ("@command", "@toolchains", "@git")
+SYMBOLS = ("@command", "@installation", "@toolchains", "@git")
 
 
 class MissingPath(CapwrapError):
@@ -65,6 +65,12 @@ class Grants:
         if entry.resource == "@command":
             if self._program and (found := survey.find(self._program)).is_program:
                 yield from self._runnable(entry, found, exact=False)
+        elif entry.resource == "@installation":
+            command = [survey.find(self._program)] if self._program else []
+            for tree in (
+                tree for each in command for tree in toolchains.of_program(each, self._environ, survey)
+            ):
+                yield self._need(entry._replace(library=True), tree)
         elif entry.resource == "@toolchains":
             trees = toolchains.on_path(self._environ, self._search_path, survey)
             for tree in trees + toolchains.of_workspace(survey):
@@ -74,7 +80,7 @@ class Grants:
 
     def _spelt(self, entry: Entry, spelling: paths.Spelling) -> Iterator[Need]:
         survey = self._survey
-        exact = entry.author != BUILT_IN and not spelling.fence
+        exact = entry.author not in (BUILT_IN, DISCOVERED) and not spelling.fence
         if entry.action == "execute" and "/" not in spelling.text:
             path = programs.locate(spelling.text, self._search_path, survey)
             if path and (program := survey.find(path)).is_program:
@@ -83,7 +89,7 @@ class Grants:
         found = survey.find(spelling.path)
         if spelling.pattern and not (found.mode or entry.create):  # `pages/[id].tsx` may be a real name
             chosen, exact = self._matches(entry, spelling, spelling.pattern), False
-        elif problem := self._strays(entry, spelling, found):
+        elif problem := paths.strays(entry, spelling, found, self._survey):
             if not (entry.optional and entry.author == BUILT_IN):
                 raise CapwrapError(f"{entry.origin}: {problem}")
             chosen = []
@@ -104,22 +110,11 @@ class Grants:
             for found in paths.matched(pattern, self._survey)
             if found.mode
             and (within(found.path, top) or entry.author == BUILT_IN)
-            and not self._strays(entry, spelling, found)
+            and not paths.strays(entry, spelling, found, self._survey)
         ]
         if not (matches or entry.optional):
             raise MissingPath(f'{entry.origin}: "{spelling.text}" matches nothing')
         return matches
-
-    def _strays(self, entry: Entry, spelling: paths.Spelling, found: Found) -> str:
-        if spelling.fence and not within(found.path, spelling.fence):
-            fence = "the workspace" if spelling.fence == self._survey.workspace else spelling.fence
-            return f'"{spelling.text}" comes from a parameter and leads out of {fence}, to {found.path}'
-        if entry.author != FLAG and paths.leaves_workspace(found, self._survey):
-            return (
-                f'a symlink leads "{spelling.text}" out of the workspace, to {found.path}. '
-                "If that is meant, name the target itself"
-            )
-        return ""
 
     def _created(self, entry: Entry, text: str, found: Found) -> Found:
         if not (entry.create and found.problem == errno.ENOENT):
@@ -151,6 +146,11 @@ class Grants:
             raise CapwrapError(
                 f"{entry.origin}: {path} cannot be granted; a session has its own /dev and /proc"
             )
+
+
+def bounded(need: Need, entry: Entry, arguments: object) -> Need:
+    built_in = entry.author in (BUILT_IN, DISCOVERED)
+    return need._replace(arguments=arguments, count=entry.count, time=entry.time, built_in=built_in)
 
 
 def _absence(entry: Entry, text: str, found: Found) -> str:

@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from capwrap.authority import resources
+from capwrap.authority import hosts, http_rules, resources
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.host import Host
-from capwrap.authority.resources import FILE_ACTIONS, nearest, within
+from capwrap.authority.resources import FILE_ACTIONS, nearest
 from capwrap.profile import programs
 from capwrap.profile.survey import Survey
 
@@ -26,9 +26,14 @@ class Named(NamedTuple):
 
 
 def resource_named(action: str, text: str, host: Host, env: Mapping[str, str]) -> Named:
-    if not text:
+    if not text.strip():
         raise CapwrapError("the resource is empty")
-    if action not in FILE_ACTIONS or text in resources.PRIVATE or text.startswith("fd:"):
+    if action == "connect" and text.startswith(("/", "./", "../", "~/")):
+        survey = Survey(host.workspace, host.home)
+        return Named(survey.find(survey.absolute(text)).path)
+    if action not in FILE_ACTIONS:
+        return _service(action, text)
+    if text in resources.PRIVATE or text.startswith("fd:"):
         return Named(text)
     survey = Survey(host.workspace, host.home)
     if action != "execute" or survey.find(survey.absolute(text)).is_folder:
@@ -38,14 +43,18 @@ def resource_named(action: str, text: str, host: Host, env: Mapping[str, str]) -
     return Named(_place(path, survey, host), tuple(arguments))
 
 
-def flag_for(action: str, resource: str, workspace: str) -> str:
-    """The flag that would grant it, ready to paste into a shell."""
-    if resources.is_path(resource) and within(resource, workspace):
-        relative = os.path.relpath(resource, workspace)
-        resource = (
-            f"./{relative}" if action == "execute" or relative[0] in "~@-" or ":" in relative else relative
+def _service(action: str, text: str) -> Named:
+    """A host or a credential, and after it perhaps a request, as in `credential:github POST /graphql`."""
+    resource, *request = text.split()
+    try:
+        words = (
+            (" ".join([http_rules.describe(*request[:2]), *request[2:]]),) if len(request) in (2, 4) else None
         )
-    return f"--{action} {shlex.quote(resource)}"
+        if request and not words:
+            raise ValueError(f'"{" ".join(request)}" is not a request; write it like "GET /path"')
+        return Named(hosts.normalise(resource) if action == "connect" else resource, words)
+    except ValueError as error:
+        raise CapwrapError(str(error)) from None
 
 
 def _words(text: str) -> list[str]:

@@ -35,13 +35,15 @@ class Options(NamedTuple):
 
 
 # Refused, because ignoring one would leave the operator believing that it holds.
-_UNENFORCED = ("connect", "invoke", "grant", "publish", "delegate", "watch")
+_UNENFORCED = ("grant", "delegate", "watch")
 
 
 def check(options: Options) -> None:
     for name in _UNENFORCED:
         if getattr(options, name):
             raise CapwrapError(f"--{name}: this release cannot enforce it")
+    for flag in options.publish:
+        published(flag)
     if options.isolation not in ISOLATION:
         raise CapwrapError(f"--isolation: {unknown('tier', options.isolation, ISOLATION)}")
     if options.isolation == "landlock":
@@ -52,6 +54,16 @@ def check(options: Options) -> None:
     for flag in ("state", "workflow", "ledger", "result"):
         if getattr(options, flag) == "":
             raise CapwrapError(f"--{flag}: the value is empty")
+
+
+def published(flag: str) -> tuple[int, int]:
+    """The host's port, where 0 means any, and the one inside."""
+    ports = [
+        int(part) if part.isascii() and part.isdecimal() and len(part) < 6 else -1 for part in flag.split(":")
+    ]
+    if len(ports) > 2 or not (0 <= ports[0] < 65536 and 0 < ports[-1] < 65536):
+        raise CapwrapError(f'--publish: "{flag}" is not [HOSTPORT:]PORT')
+    return ports[0], ports[-1]
 
 
 NAME_RULE = "use up to 64 letters, digits, dots, dashes and underscores, and start with a letter or digit"

@@ -11,7 +11,7 @@ from capwrap.authority import globs
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.resources import within
 from capwrap.profile import matching, templates
-from capwrap.profile.schema import FLAG, Entry
+from capwrap.profile.schema import DISCOVERED, FLAG, LITERAL, Entry
 from capwrap.profile.survey import Found, Survey
 
 
@@ -26,7 +26,7 @@ class Spelling(NamedTuple):
 
 def spellings(entry: Entry, parameters: templates.Parameters, survey: Survey) -> list[Spelling]:
     parts, texts, patterns = [entry.resource], [entry.resource], [entry.resource]
-    if entry.author != FLAG:
+    if entry.author not in LITERAL:
         parts = templates.split(entry.resource)
         try:
             texts = templates.fill(entry.resource, parameters)
@@ -34,7 +34,7 @@ def spellings(entry: Entry, parameters: templates.Parameters, survey: Survey) ->
         except ValueError as error:
             raise CapwrapError(f"{entry.origin}: {error}") from None
     in_home = parts == ["~"] or parts[0].startswith("~/")
-    is_glob = globs.is_pattern("".join(parts[::2]))
+    is_glob = entry.author != DISCOVERED and globs.is_pattern("".join(parts[::2]))
     fence = _fence(parts[0], survey) if parts[1:] else None
 
     def absolute(text: str, base: str) -> str:
@@ -58,6 +58,19 @@ def _fence(prefix: str, survey: Survey) -> str:
 def leaves_workspace(found: Found, survey: Survey) -> bool:
     """Whether a symlink that an earlier session could have made leads this name out of the workspace."""
     return survey.is_agents_work(found) and not within(found.path, survey.workspace)
+
+
+def strays(entry: Entry, spelling: Spelling, found: Found, survey: Survey) -> str:
+    """How a name leads where the operator did not say; empty if it does not."""
+    if spelling.fence and not within(found.path, spelling.fence):
+        fence = "the workspace" if spelling.fence == survey.workspace else spelling.fence
+        return f'"{spelling.text}" comes from a parameter and leads out of {fence}, to {found.path}'
+    if entry.author != FLAG and leaves_workspace(found, survey):
+        return (
+            f'a symlink leads "{spelling.text}" out of the workspace, to {found.path}. '
+            "If that is meant, name the target itself"
+        )
+    return ""
 
 
 def resolved_pattern(pattern: str, survey: Survey) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import os
 import stat
 import struct
+from collections.abc import Mapping
 
 from capwrap.profile.documents import peek
 from capwrap.profile.survey import Found, Survey
@@ -42,6 +43,19 @@ def chain(program: Found, search_path: str, survey: Survey) -> list[Found]:
             if (path := locate(name, search_path, survey)) and (needed := survey.find(path)).is_program:
                 found += [] if needed in found else [needed]
     return found
+
+
+def involved(words: list[str], environ: Mapping[str, str], survey: Survey) -> list[str]:
+    """The files that decide what a command does outside: its program, interpreters and any script."""
+    search_path = environ.get("PATH", DEFAULT_PATH)
+    program = locate(words[0], search_path, survey) if words else None
+    paths = (
+        [program, *(each.path for each in chain(survey.find(program), search_path, survey))]
+        if program
+        else []
+    )
+    given = [os.path.join(survey.workspace, word) for word in words[1:]]
+    return paths + [path for path in given if stat.S_ISREG(survey.find(path).mode)]
 
 
 def _needed(path: str) -> list[str]:

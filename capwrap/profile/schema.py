@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from capwrap.authority import units
 from capwrap.authority.host import Limits
 from capwrap.authority.records import ACTIONS
-from capwrap.profile import templates
+from capwrap.authority.resources import FILE_ACTIONS
+from capwrap.profile import service_schema, templates
 from capwrap.profile.documents import Table
 from capwrap.profile.options import NAME_RULE, is_name
 
@@ -16,16 +17,19 @@ VERSION = 1
 BUILT_IN = "built-in"
 FILE = "file"
 FLAG = "flag"
+DISCOVERED = "discovered"  # from the user's own settings for another program
+LITERAL = (FLAG, DISCOVERED)  # their text holds no parameters
 
 _KEYS = (
     *("version", "description", "extends", "principal", "ttl", "start"),
     *("needs", "states", "forbid", "guard", "env", "limits"),
+    *("credentials", "hosts", "api", "clients", "home"),
 )
-_UNENFORCED_KEYS = ("expand", "credentials", "hosts", "mcp", "labels")
-_UNENFORCED_ACTIONS = ("connect", "invoke")
-_UNENFORCED_TERMS = ("arguments", "count", "time", "data_labels", "delegation")
-_GRANT_TERMS = ("resource", "optional", "create", "library")
-_FORBID_TERMS = ("resource", "optional")
+_UNENFORCED_KEYS = ("expand", "mcp", "labels")
+_UNENFORCED_TERMS = ("data_labels", "delegation")
+_BOUNDS = ("arguments", "count", "time")
+_GRANT_TERMS = ("resource", "optional", "create", "library", *_BOUNDS)
+_FORBID_TERMS = ("resource", "optional", "arguments")
 _GUARD_TERMS = ("resource", "except", "files_only")
 
 
@@ -39,6 +43,13 @@ class Entry(NamedTuple):
     library: bool = False  # code may be loaded from it, though not started
     excepted: tuple[str, ...] = ()
     files_only: bool = False
+    arguments: Any = None  # a tuple of patterns, or for a tool a table of constraints
+    count: int | None = None  # type: ignore[assignment]
+    time: int | None = None
+
+    def parameters(self) -> set[str]:
+        texts = (self.resource, *(self.arguments if isinstance(self.arguments, tuple) else ()))
+        return set() if self.author in LITERAL else {key for text in texts for key in templates.keys(text)}
 
 
 class State(NamedTuple):
@@ -64,6 +75,11 @@ class Profile(NamedTuple):
     passed: tuple[str, ...]
     variables: Mapping[str, str]
     limits: Limits
+    credentials: tuple[service_schema.CredentialSpec, ...]
+    hosts: Mapping[str, str]
+    api: service_schema.Api | None
+    clients: tuple[str, ...]
+    home: object  # [[home]], as it was read
     parents: tuple["Profile", ...] = ()
 
 
@@ -92,6 +108,11 @@ def parse(top: Table, path: str, content_hash: str, author: str) -> Profile:
         passed=tuple(env.texts("pass")),
         variables=_variables(env.table("set")),
         limits=_limits(top.table("limits")),
+        credentials=tuple(service_schema.credential(*each) for each in top.tables("credentials").items()),
+        hosts=service_schema.mappings(top.table("hosts")),
+        api=service_schema.api(top.table("api")),
+        clients=tuple(top.texts("clients")),
+        home=top.data.get("home"),
     )
 
 
@@ -102,7 +123,7 @@ def _state(name: str, table: Table, author: str) -> State:
 
 
 def _section(table: Table, author: str, terms: tuple[str, ...], *others: str) -> tuple[Entry, ...]:
-    table.allow((*ACTIONS, *others), _UNENFORCED_ACTIONS)
+    table.allow((*ACTIONS, *others))
     return tuple(
         entry
         for action in ACTIONS
@@ -115,7 +136,9 @@ def _entries(section: Table, action: str, item: Any, author: str, terms: tuple[s
     if not isinstance(item, str | dict):
         section.fail(action, "an entry is a string, or a table with a resource")
     table = section.nested(action, item if isinstance(item, dict) else {})
-    table.allow(terms, _UNENFORCED_TERMS)
+    table.allow(terms, _UNENFORCED_TERMS + (_BOUNDS if action in FILE_ACTIONS else ()))
+    if terms == _GUARD_TERMS and action not in FILE_ACTIONS:
+        table.fail("", "only a path can be guarded")
     if isinstance(item, dict) and "resource" not in item:
         table.fail("", 'an entry has no "resource"')
     optional, create, library, files_only = (
@@ -126,12 +149,22 @@ def _entries(section: Table, action: str, item: Any, author: str, terms: tuple[s
     if create and optional:
         table.fail("create", "a missing path is either created or optional, not both")
     excepted = tuple(table.texts("except"))
+    bounds = _arguments(table), table.positive("count"), table.measure("time", units.seconds)
     for resource in table.texts("resource") if isinstance(item, dict) else [section.checked(action, item)]:
+        entry = Entry(
+            action, resource, table.where(), author, optional, create, library, excepted, files_only, *bounds
+        )
         try:
-            templates.split(resource)
+            entry.parameters()
         except ValueError as error:
             table.fail("", str(error))
-        yield Entry(action, resource, table.where(), author, optional, create, library, excepted, files_only)
+        yield entry
+
+
+def _arguments(table: Table) -> Any:
+    if (given := table.data.get("arguments")) in ([], {}):
+        table.fail("arguments", "it is empty; leave it out to allow any")
+    return given if given is None or isinstance(given, dict) else tuple(table.texts("arguments"))
 
 
 def _variables(table: Table) -> dict[str, str]:

@@ -7,15 +7,15 @@ from capwrap.profile.documents import peek
 GIT_CONFIG = "/run/capwrap/gitconfig"
 GIT_IGNORE = "/run/capwrap/gitignore"
 
-_LOCAL_NAMES = "127.0.0.1 localhost\n127.0.0.1 {}\n::1 ip6-localhost ip6-loopback\n"
 _NSSWITCH = "passwd: files\ngroup: files\nhosts: files dns\nprotocols: files\nservices: files\n"
 
 
 def name_service(home: str) -> dict[str, str]:
     """The host's own would tell of its network, and ask daemons that are out of reach."""
     return {
-        "/etc/hosts": _LOCAL_NAMES.format(os.uname().nodename),
-        "/etc/resolv.conf": "nameserver 127.0.0.1\n",
+        # The network broker has the text of these two.
+        "/etc/hosts": "",
+        "/etc/resolv.conf": "",
         "/etc/nsswitch.conf": _NSSWITCH,
         "/etc/passwd": _passwd(home),
         "/etc/group": _group(),

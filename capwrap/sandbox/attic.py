@@ -6,6 +6,7 @@ skeleton that lies under the /proc mount, where no path leads. It holds a writab
 the masks, and every mount that must be attached somewhere without being seen.
 """
 
+import _socket
 import os
 import stat
 
@@ -35,6 +36,8 @@ class Attic:
         os.mknod(f"/{_ATTIC}/file", stat.S_IFSOCK)
         self.folder = os.open(f"/{_ATTIC}", os.O_PATH)
         self._slots = 0
+        self._sockets: dict[str, str] = {}
+        self.listeners: dict[str, int] = {}  # by path inside, until the supervisor takes them
         self.skeleton = mounts.clone_tree(self.root, "/", recursive=False)
         self.keep(self.skeleton, True)
         mounts.mount_setattr(self.root, "/", MOUNT_ATTR_RDONLY)
@@ -67,6 +70,18 @@ class Attic:
 
     def mask(self, folder: bool) -> int:
         return clone(self.folder, "folder" if folder else "file", recursive=False)
+
+    def socket(self, path: str) -> int:
+        """A detached mount of the listening socket that is to appear at `path`."""
+        if path not in self._sockets:
+            name = self._sockets[path] = f"socket-{len(self._sockets)}"
+            listener = _socket.socket(_socket.AF_UNIX)
+            os.fchdir(self.skeleton)
+            listener.bind(f"{_ATTIC}/{name}")
+            os.chdir("/")
+            listener.listen(_socket.SOMAXCONN)
+            self.listeners[path] = listener.detach()
+        return clone(self.folder, self._sockets[path], recursive=False)
 
     def clone_from_host(self, paths: list[str]) -> list[int | None]:
         """A detached copy of each host path, or None where there is none. A last symlink is itself copied."""

@@ -8,7 +8,7 @@ from capwrap.authority.errors import CapwrapError
 from capwrap.authority.host import Host
 from capwrap.authority.policy import Policy
 from capwrap.authority.records import Capability
-from capwrap.authority.resources import nearest, split_handle
+from capwrap.authority.resources import CREDENTIAL, nearest, split_handle
 from capwrap.kernel import landlock, namespaces, seccomp
 
 TIER = "namespaces"
@@ -27,6 +27,8 @@ class Enforcement(NamedTuple):
     unenforced_guards: tuple[str, ...]
 
     def layers(self, capability: Capability) -> tuple[str, ...]:
+        if capability.action == "connect" or capability.resource.startswith(CREDENTIAL):
+            return "network namespace", "proxy"
         first = "handle" if split_handle(capability.resource) else "mounts"
         return (first, "landlock") if self.landlock_abi else (first,)
 

@@ -5,6 +5,8 @@ confined can see it. It ends the sandbox when the supervisor's socket closes, wh
 when the time is up, even if the supervisor has been stopped.
 """
 
+import _socket
+import errno
 import os
 import resource
 import select
@@ -15,7 +17,7 @@ from typing import Any, NoReturn
 from capwrap.authority.errors import CapwrapError
 from capwrap.kernel import events, mounts, namespaces, process
 from capwrap.sandbox import descriptors, init
-from capwrap.sandbox.attic import Attic
+from capwrap.sandbox.attic import Attic, clone
 from capwrap.sandbox.layout import Plan
 from capwrap.sandbox.link import Command, Link, Message, describe
 from capwrap.sandbox.tree import Tree
@@ -27,17 +29,18 @@ _NO_NAMESPACES = (
 )
 
 
-def main(supervisor: Link, to_init: Link, from_init: Link) -> NoReturn:
+def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoReturn:
     init_pid = 0
     try:
-        _leave_supervisor([supervisor, to_init, from_init])
+        _leave_supervisor([supervisor, brokers, to_init, from_init])
         _enter_namespaces()
         if (init_pid := os.fork()) == 0:
             supervisor.close()
+            brokers.close()
             to_init.close()
             init.main(from_init)
         from_init.close()
-        last_words = _Keeper(supervisor, to_init).serve()
+        last_words = _Keeper(supervisor, brokers, to_init).serve()
     except BaseException as error:
         last_words = "failed", {"message": describe(error)}
     try:
@@ -74,8 +77,8 @@ def _enter_namespaces() -> None:
 
 
 class _Keeper:
-    def __init__(self, supervisor: Link, to_init: Link) -> None:
-        self._supervisor, self._init = supervisor, to_init
+    def __init__(self, supervisor: Link, brokers: Link, to_init: Link) -> None:
+        self._supervisor, self._brokers, self._init = supervisor, brokers, to_init
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         namespaces.raise_loopback()
@@ -87,7 +90,7 @@ class _Keeper:
         self._changes = events.signalfd([signal.SIGIO])
         self._timer = -1
         self._poll = select.poll()
-        for fd in (supervisor.fileno(), to_init.fileno(), self._changes):
+        for fd in (supervisor.fileno(), brokers.fileno(), to_init.fileno(), self._changes):
             self._poll.register(fd, select.POLLIN)
 
     def serve(self) -> tuple[str, dict[str, Any]]:
@@ -99,6 +102,8 @@ class _Keeper:
                 if fd == self._changes:
                     events.read_signals(fd)
                     self._mend()
+                elif fd == self._brokers.fileno():
+                    self._lend()
                 elif fd == self._init.fileno():
                     kind, body, _ = self._hear_init("stopped", "exited")
                     if kind == "exited":
@@ -120,6 +125,25 @@ class _Keeper:
             self._supervisor.send("done")
         else:
             self._supervisor.send("done", self._start(Command(**body), fds))
+
+    def _lend(self) -> None:
+        """Make a descriptor that belongs to the sandbox's namespaces, and pass it out."""
+        if not (message := self._brokers.receive()):
+            self._poll.unregister(self._brokers.fileno())
+            return
+        kind, body, _ = message
+        try:
+            if kind == "socket":
+                fd = _socket.socket(*body["arguments"]).detach()
+            elif kind == "place":
+                fd = clone(self._attic.root, body["path"], recursive=False)
+            elif (fd := self._attic.listeners.pop(body["path"], -1)) < 0:
+                raise OSError(errno.ENOENT, "")
+        except OSError as error:
+            self._brokers.send("done", {"errno": error.errno})
+            return
+        self._brokers.send("done", {"errno": 0}, [fd])
+        os.close(fd)
 
     def _start(self, command: Command, stdio: list[int]) -> dict[str, Any]:
         plan = self._tree.plan

@@ -10,6 +10,7 @@ BIND = "bind"  # the host's own object at the same path
 MASK = "mask"  # an object that nobody may open
 HOME = "home"  # the stored private home
 TMPFS = "tmpfs"
+SOCKET = "socket"  # a Unix socket on which the supervisor listens
 DEVICE = "device"
 DEVPTS = "devpts"
 

@@ -21,6 +21,7 @@ from capwrap.sandbox.layout import (
     MASK,
     ROOT,
     SKELETON,
+    SOCKET,
     TMPFS,
     Handle,
     Mount,
@@ -58,6 +59,9 @@ def plan(ceiling: Sequence[Policy], current: Policy, host: Host) -> Plan:
     for path in host.files:  # these stand in for the host's, even where its folder is granted
         if path not in mounts and path in host.folders and outer(mounts, path).kind == BIND:
             mounts[path] = Mount(path, SKELETON, folder=False)
+    for path in host.sockets:  # the supervisor judges each connection, so these stay in every state
+        if (above := outer(mounts, path)).kind != MASK and mounts.get(path, above).kind != MASK:
+            mounts[path] = Mount(path, SOCKET, folder=False)
     links = {**host.links, **DEVICE_LINKS}
     return Plan(
         dict(sorted(mounts.items())),
@@ -69,7 +73,7 @@ def plan(ceiling: Sequence[Policy], current: Policy, host: Host) -> Plan:
         host.files,
         _pins(ceiling, [*boundaries, *places], host),
         _handles(current, host),
-        landlock_rules(ceiling, host, places),
+        landlock_rules(ceiling, host, places, [path for path in mounts if mounts[path].kind == SOCKET]),
     )
 
 

@@ -36,10 +36,13 @@ _ALWAYS = (
 )
 
 
-def landlock_rules(ceiling: Sequence[Policy], host: Host, places: dict[str, str]) -> tuple[Rule, ...]:
+def landlock_rules(
+    ceiling: Sequence[Policy], host: Host, places: dict[str, str], sockets: Sequence[str]
+) -> tuple[Rule, ...]:
     paths = {resource: path for path, resource in places.items()}
     held = {(each.action, each.resource) for policy in ceiling for each in policy.capabilities}
     merged = {(ON_SKELETON, resources.parent(path)): READ_FILE for path in host.files}
+    merged |= {(INSIDE, path): landlock.ACCESS_FS_RESOLVE_UNIX for path in sockets}
     for action, resource in held:
         for where, path, access in _rules(action, resource, ceiling, host, paths):
             merged[where, path] = merged.get((where, path), 0) | access

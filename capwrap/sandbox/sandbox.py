@@ -1,5 +1,7 @@
 """A sandbox as its supervisor sees it."""
 
+import _thread
+import errno
 import os
 from typing import Any
 
@@ -11,17 +13,46 @@ from capwrap.sandbox.link import Command, Link
 Event = tuple[str, dict[str, Any]]
 
 
+class Namespace:
+    """Descriptors that belong to the sandbox. Any thread may ask."""
+
+    def __init__(self, link: Link) -> None:
+        self._link, self._lock = link, _thread.allocate_lock()
+
+    def socket(self, family: int, kind: int, protocol: int) -> int:
+        return self._ask("socket", {"arguments": [family, kind, protocol]})
+
+    def unix_listener(self, path: str) -> int:
+        """The socket that the plan put at `path`. It is given once."""
+        return self._ask("listener", {"path": path})
+
+    def private_place(self, path: str) -> int:
+        """The mount at `path` alone, without the grants that show through it."""
+        return self._ask("place", {"path": path})
+
+    def _ask(self, kind: str, body: dict[str, Any]) -> int:
+        with self._lock:
+            self._link.send(kind, body)
+            _, reply, fds = self._link.receive() or ("", {"errno": errno.ESHUTDOWN}, [])
+        if not fds:
+            raise OSError(reply["errno"], os.strerror(reply["errno"]))
+        return fds[0]
+
+
 class Sandbox:
     """Events are `stopped`, `restored` and, last of all, `exited`. A failure is raised, and has ended it."""
 
-    def __init__(self, to_keeper: tuple[Link, Link], to_init: tuple[Link, Link]) -> None:
+    def __init__(
+        self, to_keeper: tuple[Link, Link], for_brokers: tuple[Link, Link], to_init: tuple[Link, Link]
+    ) -> None:
         """Fork the keeper, which makes an empty sandbox. The caller has one thread and no secret yet."""
         self._link, keepers_end = to_keeper
         self.backlog: list[Event] = []  # events that arrived while a reply was awaited
         self._pid = os.fork()
         if self._pid == 0:
-            keeper.main(keepers_end, *to_init)
-        for link in (keepers_end, *to_init):
+            keeper.main(keepers_end, for_brokers[1], *to_init)
+        self.namespace = Namespace(for_brokers[0])
+        for link in (keepers_end, for_brokers[1], *to_init):
             link.close()
 
     def fileno(self) -> int:

@@ -21,6 +21,7 @@ from capwrap.sandbox.layout import (
     MASK,
     ON_SKELETON,
     SKELETON,
+    SOCKET,
     TMPFS,
     Mount,
     Plan,
@@ -141,6 +142,8 @@ class Tree:
             return mounts.new_filesystem(
                 "tmpfs", 0, mode="1777" if mount.path in ("/tmp", "/dev/shm") else "0700", **size
             )
+        if mount.kind == SOCKET:
+            return self._attic.socket(mount.path)
         if mount.kind == DEVPTS:
             return mounts.new_filesystem("devpts", 0, mode="0620", ptmxmode="0666")
         if mount.kind == MASK:

@@ -1,33 +1,56 @@
 """The current set and the ledger, kept in step: check, count and record are one act under one lock."""
 
 import _thread
-import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from capwrap.audit import entries
 from capwrap.audit.ledger import Entry, Ledger
+from capwrap.audit.refusals import Refusals
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.mediator import Mediator, Verdict
+from capwrap.authority.mediator import Mediator, Verdict, tally_key
 
 
 class Books:
-    def __init__(self, ledger: Ledger, mediator: Mediator) -> None:
-        self.ledger, self.mediator = ledger, mediator
+    def __init__(self, ledger: Ledger, mediator: Mediator, now: Callable[[], float], workspace: str) -> None:
+        self.ledger, self.mediator, self.now = ledger, mediator, now
         self.lock = _thread.RLock()
+        self.refusals = Refusals(workspace)
         self.failure: str | None = None  # why a record that had to go ahead could not be written
-        self._denials: dict[tuple[str, str], dict[str, Any]] = {}
+        self.spent: set[str] = set()
+        self._uses: dict[str, int] = {}
 
-    def decide(self, action: str, resource: str) -> Verdict:
+    def judge(self, action: str, resource: str, arguments: Any = None, counted: bool = True) -> Verdict:
+        """Only looks. A use that is under way has been counted already, so it asks with `counted` false."""
+        with self.lock:
+            requested = self.mediator.candidate(action, resource, arguments)
+            return self.mediator.judge(requested, self.now(), self.spent if counted else ())
+
+    def decide(self, action: str, resource: str, arguments: Any = None) -> Verdict:
         """Raises if the decision cannot be recorded, which refuses the act."""
         with self.lock:
-            requested = self.mediator.candidate(action, resource)
-            verdict = self.mediator.judge(requested, time.time())
-            self.ledger.append([entries.decided(self.mediator, requested, verdict)])
+            return self.record(action, resource, arguments, self.judge(action, resource, arguments))
+
+    def record(self, action: str, resource: str, arguments: Any, verdict: Verdict, **more: Any) -> Verdict:
+        """Record a verdict that was reached under the lock, and count it."""
+        with self.lock:
+            kind, fields = entries.decided(
+                self.mediator, self.mediator.candidate(action, resource, arguments), verdict
+            )
+            self.ledger.append([(kind, fields | more)])
             if not verdict.granted:
-                denial = {"action": action, "resource": resource, "reason": verdict.reason, "count": 0}
-                self._denials.setdefault((action, resource), denial)["count"] += 1
+                return verdict._replace(reason=self.refusals.denied(action, resource, arguments, verdict))
+            if verdict.capability and (count := verdict.capability.constraints.count):
+                key = tally_key(verdict.capability)
+                self._uses[key] = self._uses.get(key, 0) + 1
+                self.spent |= {key} if self._uses[key] >= count else set()
             return verdict
+
+    def failed(self, action: str, resource: str, reason: str) -> None:
+        """Record that a granted act failed on the other side, which is no denial."""
+        with self.lock:
+            self.refusals.failed(resource, reason)
+            self.note([("failure", {"action": action, "resource": resource, "reason": reason})])
 
     def replace(self, after: Mediator) -> None:
         """Make `after` the current set. A grant is recorded first; a revocation goes ahead regardless."""
@@ -47,7 +70,3 @@ class Books:
             self.ledger.append(records)
         except CapwrapError as error:
             self.failure = str(error)
-
-    def denials(self) -> list[dict[str, Any]]:
-        with self.lock:
-            return [dict(denial) for denial in self._denials.values()]

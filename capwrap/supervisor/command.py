@@ -14,9 +14,8 @@ from capwrap.supervisor.prepare import Prepared
 _FIRST_HANDLE = 3
 
 
-def build(prepared: Prepared, plan: Plan, session: str, owner: Owner) -> Command:
+def build(prepared: Prepared, plan: Plan, env: dict[str, str], owner: Owner) -> Command:
     task, abi = prepared.task, prepared.enforcement.landlock_abi
-    env = {**task.env, "CAPWRAP_SESSION": session}
     for number, handle in enumerate(plan.handles, _FIRST_HANDLE):
         env[f"CAPWRAP_FD_{handle.name}"] = env[f"CAPWRAP_FD_{handle.name.upper()}"] = str(number)
     name = prepared.request.argv[0]

@@ -75,4 +75,12 @@ class _Program(Owner):
         self.is_running = True
         supervisor.loop.add(self._caller.fileno(), hear)
         tier, ledger = supervisor.prepared.enforcement.tier, supervisor.books.ledger.path
-        self._caller.send("started", {"session": supervisor.session, "tier": tier, "ledger": ledger})
+        self._caller.send(
+            "started",
+            {
+                "session": supervisor.session,
+                "tier": tier,
+                "ledger": ledger,
+                "published": list(supervisor.network.published.items()),
+            },
+        )

@@ -47,5 +47,7 @@ def say(line: str, fd: int = 2) -> None:
 def fork_sandbox() -> Sandbox:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if the caller ignores it, no child could be waited for
     return Sandbox(
-        Channel.pair(messages.SUPERVISOR, messages.KEEPER), Channel.pair(messages.KEEPER, messages.INIT)
+        Channel.pair(messages.SUPERVISOR, messages.KEEPER),
+        Channel.pair(messages.BROKER, messages.KEEPER),
+        Channel.pair(messages.KEEPER, messages.INIT),
     )

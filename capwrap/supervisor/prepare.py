@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from capwrap.audit.store import Store
-from capwrap.authority.derive import derive
+from capwrap.authority.derive import pointless
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.lifecycle import Standing
 from capwrap.authority.mediator import Mediator
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import is_path, lineage
@@ -27,7 +28,17 @@ class Prepared(NamedTuple):
     store: Store
     mediators: Mapping[str, Mediator]  # by state, from the first
     enforcement: Enforcement
-    deadline: float  # on the boot clock
+    began: float
+    boot_offset: float  # from the boot clock to the session's own, which began at the wall clock's reading
+
+    def now(self) -> float:
+        """Setting the wall clock does not move this."""
+        return boot_time() + self.boot_offset
+
+    @property
+    def deadline(self) -> float:
+        """On the boot clock."""
+        return self.began + self.task.ttl - self.boot_offset
 
     @property
     def first(self) -> Mediator:
@@ -54,15 +65,29 @@ def prepare(request: Request, lenient: bool = False) -> Prepared:
     hidden = {store.spelt: "capwrap's own state"}
     if request.options.ledger:
         hidden[os.path.join(request.workspace, request.options.ledger)] = "--ledger"
-    task = compile_task(request, hidden, lenient)
+    task = compile_task(request, hidden, store.cache, lenient)
     if task.home_key != EPHEMERAL:
         task = task._replace(host=task.host._replace(home_store=f"{store.homes}/{task.home_key}/home"))
-    expiry, deadline = math.ceil(time.time() + task.ttl), boot_time() + task.ttl
-    mediators = {name: Mediator(derive(state, expiry)) for name, state in task.states.items()}
+    _check_bounds(task)
+    if task.services.credentials:
+        from capwrap.supervisor.secrets import declared
+
+        declared(task)
+    began = time.time()
+    boot_offset, expiry = began - boot_time(), math.ceil(began + task.ttl)
+    mediators = {name: Standing(state, began, expiry).mediator(began) for name, state in task.states.items()}
     ceiling = [mediator.policy for mediator in mediators.values()]
     return Prepared(
-        request, task, store, mediators, enforcement(ceiling, task.host, running_kernel()), deadline
+        request, task, store, mediators, enforcement(ceiling, task.host, running_kernel()), began, boot_offset
     )
+
+
+def _check_bounds(task: Task) -> None:
+    for need, broader in (pair for state in task.states.values() for pair in pointless(state)):
+        raise CapwrapError(
+            f"{need.origin}: the bounds on {need.action} {need.resource} would mean nothing, because "
+            f"{broader.origin} grants {broader.action} {broader.resource} with none. Drop one of the two"
+        )
 
 
 def warnings(prepared: Prepared) -> list[str]:

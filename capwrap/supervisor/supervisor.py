@@ -8,7 +8,9 @@ from capwrap.audit.ledger import Ledger
 from capwrap.audit.store import new_session_id
 from capwrap.authority.derive import derive
 from capwrap.authority.errors import TTL_EXPIRED, CapwrapError
+from capwrap.authority.lifecycle import Standing
 from capwrap.authority.mediator import Mediator
+from capwrap.kernel import events
 from capwrap.sandbox.layout import EMPTY
 from capwrap.sandbox.plan import plan
 from capwrap.sandbox.sandbox import Sandbox
@@ -16,8 +18,10 @@ from capwrap.supervisor import command
 from capwrap.supervisor.aftermath import Aftermath
 from capwrap.supervisor.books import Books
 from capwrap.supervisor.creations import Creations
+from capwrap.supervisor.furnishing import furnish
 from capwrap.supervisor.homes import StoredHome
 from capwrap.supervisor.loop import Loop
+from capwrap.supervisor.network import Network
 from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.prepare import Prepared, warnings
 from capwrap.supervisor.result import Outcome
@@ -35,24 +39,32 @@ class Supervisor:
         if prepared.request.options.strict and (guards := prepared.enforcement.unenforced_guards):
             raise CapwrapError(f"--strict: not enforced: {'; '.join(guards)}")
         command.check_found(prepared)
+        self.network = Network(prepared)
+        files = self.network.files()
+        self._host = self._host._replace(files={**self._host.files, **files})
         owner.attach(self)
+        self.standing = Standing(prepared.task.start, prepared.began, prepared.first.derivation.expiry)
+        self._timer = -1
         nothing = derive(prepared.task.start._replace(needs=()), prepared.first.derivation.expiry)
-        self.books = Books(self._open_ledger(), Mediator(nothing))
+        self.books = Books(self._open_ledger(), Mediator(nothing), prepared.now, self._host.workspace)
 
     def launch(self) -> None:
         prepared, ledger = self.prepared, self.books.ledger
-        ledger.append([("start", self._opening())])
+        ledger.append([("start", self._opening()), *self.network.mints()])
         prepared.store.register(self.session, ledger.path, prepared.request.options.name)
         self._creations.make(prepared.task.creations)
         self._home = StoredHome(self._host.home_store) if self._host.home_store else None
         self.transition(prepared.first)
         command.check_permitted(prepared, self.books)
-        for line in warnings(prepared):
+        furnish(prepared.task, self._plan, self._sandbox.namespace, self.network.secrets)
+        for line in (*warnings(prepared), *self.network.start(self.books, self._sandbox.namespace)):
             self._owner.say(line)
         self._aftermath = Aftermath(prepared.task)
-        built = command.build(prepared, self._plan, self.session, self._owner)
+        env = self.network.environment(prepared.task.env) | {"CAPWRAP_SESSION": self.session}
+        built = command.build(prepared, self._plan, env, self._owner)
         command.check_started(prepared, self._sandbox.start(built, self._owner.stdio))
         self.loop.add(self._sandbox.fileno(), self._hear_sandbox)
+        self._await_lapse(prepared.began)
         self._owner.started(self)
 
     def transition(self, after: Mediator) -> None:
@@ -63,6 +75,7 @@ class Supervisor:
                 ceiling if after.policy in ceiling else [*ceiling, after.policy], after.policy, self._host
             )
             self.books.replace(after)
+            self.books.note(("cut", {"resource": resource}) for resource in self.network.rejudge())
             try:
                 if self._home:
                     self._home.note(planned)
@@ -89,7 +102,10 @@ class Supervisor:
     def finish(self, outcome: Outcome) -> Outcome:
         """Close the books. The sandbox must have gone."""
         books = self.books
+        self.network.close()
         self._creations.take_back()
+        for line in books.refusals.summary(self.session) if not outcome.error else ():
+            self._owner.say(line)
         for path, remark in self._aftermath.changes() if self._aftermath else ():
             books.note([("change", {"path": path, "remark": remark})])
             self._owner.say(f"{path} {remark}")
@@ -100,7 +116,7 @@ class Supervisor:
         return outcome._replace(
             session=self.session,
             tier=self.prepared.enforcement.tier,
-            denials=books.denials(),
+            denials=books.refusals.denials(),
             ledger=books.ledger.path,
             ledger_head=books.ledger.head,
         )
@@ -129,6 +145,18 @@ class Supervisor:
             "landlock_abi": enforcement.landlock_abi,
             "unenforced_guards": list(enforcement.unenforced_guards),
         }
+
+    def _await_lapse(self, since: float) -> None:
+        if moment := self.standing.next_lapse(since):
+            self._timer = events.timerfd(moment - self.prepared.boot_offset)
+            self.loop.add(self._timer, self._lapse)
+
+    def _lapse(self) -> None:
+        self.loop.remove(self._timer)
+        os.close(self._timer)
+        now = self.prepared.now()
+        self.transition(self.standing.mediator(now))
+        self._await_lapse(now)
 
     def _hear_sandbox(self) -> None:
         kind, body = self._sandbox.next_event()

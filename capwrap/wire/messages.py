@@ -7,6 +7,7 @@ SERVER = "fork server"
 SUPERVISOR = "supervisor"
 KEEPER = "keeper"
 INIT = "init"
+BROKER = "broker"  # the supervisor's threads, which have a channel of their own to the keeper
 
 # (sender, receiver): {kind: the most descriptors that may come with it}
 MAY_SEND: dict[tuple[str, str], dict[str, int]] = {
@@ -16,6 +17,8 @@ MAY_SEND: dict[tuple[str, str], dict[str, int]] = {
     (SUPERVISOR, CALLER): {"started": 0, "refused": 0, "finished": 0},
     (SUPERVISOR, KEEPER): {"apply": 0, "start": 3, "signal": 0, "end": 0},
     (KEEPER, SUPERVISOR): {"done": 0, "failed": 0, "stopped": 0, "restored": 0, "exited": 0},
+    (BROKER, KEEPER): {"socket": 0, "listener": 0, "place": 0},
+    (KEEPER, BROKER): {"done": 1},
     (KEEPER, INIT): {"start": 250, "signal": 0},
     (INIT, KEEPER): {"ready": 1, "done": 0, "failed": 0, "stopped": 0, "exited": 0},
 }

@@ -2,7 +2,8 @@
 
 A name is resolved once per connection, and the addresses that were checked are the ones dialled. It must
 resolve to public addresses only. What an operator spelled out is exempt: a `[hosts]` mapping, an IP literal,
-`localhost`. Mappings and loopback never go through the host's proxy.
+`localhost`, a mirror or gateway in their own settings. Mappings and loopback never go
+through the host's proxy.
 """
 
 import os
@@ -32,7 +33,7 @@ class Upstream(NamedTuple):
 class Dialler:
     def __init__(self, outside: Outside, limits: Limits) -> None:
         self._mapped, self._environ, self._trust = outside.mapped, outside.environ, outside.trust
-        self._net, self._limits = outside.network, limits
+        self._net, self._private, self._limits = outside.network, outside.private, limits
 
     def stays_on_host(self, resource: str) -> bool:
         return hosts.is_loopback(hosts.split(self._mapped(resource) or resource)[0])
@@ -80,13 +81,14 @@ class Dialler:
         mapped = self._mapped(resource)
         host, port = hosts.split(mapped or resource)
         addresses = self._addresses(host)
-        if mapped is None:
+        if mapped is None and resource not in self._private:
             _require_public(resource, addresses)
         return self._connect(flow, addresses, port, resource)
 
     def _to_proxy(self, flow: Flow, resource: str, proxy: HostProxy) -> Upstream:
         try:
-            _require_public(resource, self._addresses(hosts.split(resource)[0]))
+            if resource not in self._private:
+                _require_public(resource, self._addresses(hosts.split(resource)[0]))
         except UpstreamFailure:
             pass  # behind a proxy, often only the proxy can resolve outside names
         upstream = self._connect(flow, self._addresses(proxy.host), proxy.port, repr(proxy))

@@ -47,9 +47,18 @@ class Outside:
         self.trust = Trust(environ, cwd)
         self._secrets = [secret for each in credentials if (secret := unlock(each, environ, cwd))]
         self.credentials = [secret.credential for secret in self._secrets]
+        self.private: set[str] = set()
         self._mappings = dict(mappings or {})
         self._ca: SessionCA | None = None
         self._lock = threading.Lock()
+
+    def adopt(self, secrets: Iterable[Secret], private: Iterable[str], ca_files: Iterable[str]) -> None:
+        """Add secrets that are already unlocked, hosts that may have private addresses, and authorities."""
+        self._secrets += secrets
+        self.credentials = [secret.credential for secret in self._secrets]
+        self.private |= set(private)
+        for path in ca_files:
+            self.trust.add(path)
 
     def trust_files(self) -> dict[str, str]:
         """What a sandbox needs to trust the session's CA beside all that the host trusts, as text by path."""

@@ -33,6 +33,9 @@ class Trust:
         self._context: ssl.SSLContext | None = None
         self._lock = threading.Lock()
 
+    def add(self, path: str) -> None:
+        self.own += _certificates(path)
+
     def system(self) -> str:
         """The distribution's authorities, unless `own` has them already."""
         bundle = _system_bundle()

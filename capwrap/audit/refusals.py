@@ -1,0 +1,51 @@
+"""A session's denials and failures, summed up for its result and for stderr. The ledger has every one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from capwrap.authority.advice import advice
+from capwrap.authority.mediator import Verdict
+
+MOST_KEPT = 1000
+MOST_SHOWN = 10
+
+
+class Refusals:
+    def __init__(self, workspace: str) -> None:
+        self._workspace = workspace
+        self._denials: dict[tuple[str, str, str], dict[str, Any]] = {}
+        self._failures: dict[tuple[str, str], int] = {}
+
+    def denied(self, action: str, resource: str, arguments: Any, verdict: Verdict) -> str:
+        """Count a denial, and return what to tell the agent."""
+        flag = advice(action, resource, verdict, self._workspace)
+        denial = {"action": action, "resource": resource, "arguments": arguments, "reason": verdict.reason}
+        denial |= {"allow": flag or None, "count": 0}
+        if (key := (action, resource, verdict.reason)) in self._denials or len(self._denials) < MOST_KEPT:
+            self._denials.setdefault(key, denial)["count"] += 1
+        return f"denied {_act(denial)}: {verdict.reason}" + (f". To allow: {flag}" if flag else "")
+
+    def failed(self, resource: str, reason: str) -> None:
+        if (key := (resource, reason)) in self._failures or len(self._failures) < MOST_SHOWN:
+            self._failures[key] = self._failures.get(key, 0) + 1
+
+    def denials(self) -> list[dict[str, Any]]:
+        return [dict(denial) for denial in self._denials.values()]
+
+    def summary(self, session: str) -> Iterator[str]:
+        for (resource, reason), count in self._failures.items():
+            yield f"{resource} failed{_times(count)}: {reason}"
+        for denial in self.denials()[:MOST_SHOWN]:
+            ending = f". To allow: {denial['allow']}" if denial["allow"] else f": {denial['reason']}"
+            yield f"denied {_act(denial)}{_times(denial['count'])}{ending}"
+        if len(self._denials) > MOST_SHOWN:
+            yield f"there were more denials. To see them: capwrap log {session}"
+
+
+def _act(denial: dict[str, Any]) -> str:
+    words = " ".join(denial["arguments"]) if isinstance(denial["arguments"], tuple) else ""
+    return f"{denial['action']} {denial['resource']} {words[:200]}{'...' if words[200:] else ''}".rstrip()
+
+
+def _times(count: int) -> str:
+    return f" ({count} times)" if count > 1 else ""

@@ -1,0 +1,22 @@
+"""What the operator could add to turn a refusal into a grant."""
+
+from capwrap.authority.mediator import UNCOVERED, Verdict
+from capwrap.authority.resources import is_path, within
+
+
+def advice(action: str, resource: str, verdict: Verdict, workspace: str) -> str:
+    """A flag, ready to paste into a shell; empty where a forbid or a bound is the obstacle."""
+    lacks_grant = verdict.forbid.guard if verdict.forbid else verdict.reason.startswith(UNCOVERED)
+    return flag_for(action, resource, workspace) if lacks_grant else ""
+
+
+def flag_for(action: str, resource: str, workspace: str) -> str:
+    import shlex
+
+    if is_path(resource) and within(resource, workspace):
+        resource = resource[len(workspace) :].lstrip("/") or "."
+        if action in ("execute", "connect") or resource[0] in "~@-" or ":" in resource:
+            resource = f"./{resource}"
+    elif action == "connect" and not is_path(resource) and ":" not in resource:
+        resource += ":443"  # a look-up names no port
+    return f"--{action} {shlex.quote(resource)}"

@@ -1,0 +1,77 @@
+"""One sandbox's network: what goes inside so that programs find the broker, and the broker itself."""
+
+import os
+from collections.abc import Iterator, Mapping
+
+from capwrap.audit.ledger import Entry
+from capwrap.brokers.net import inside
+from capwrap.brokers.net.broker import NetworkBroker
+from capwrap.brokers.net.contract import Namespace
+from capwrap.brokers.net.outside import Outside
+from capwrap.profile.options import published
+from capwrap.supervisor import secrets
+from capwrap.supervisor.books import Books
+from capwrap.supervisor.net_authority import NetAuthority
+from capwrap.supervisor.prepare import Prepared
+
+
+class Network:
+    def __init__(self, prepared: Prepared) -> None:
+        """Reads the secrets, so the sandbox's processes must have been forked."""
+        self._request, self._task = request, task = prepared.request, prepared.task
+        self.secrets = secrets.unlocked(task, request)
+        secrets.check_argv(request.argv, self.secrets)
+        connects = [
+            need for state in task.states.values() for need in state.needs if need.action == "connect"
+        ]
+        self._resources = [need.resource for need in connects]
+        self._resources += [host for secret in self.secrets for host in secret.credential.headers]
+        # A session with no way out has no use for the host's authorities, even if they are misconfigured.
+        environ = request.environ if self._resources else {**request.environ, "SSL_CERT_FILE": ""}
+        self._outside = Outside(environ, request.workspace, (), task.services.mappings)
+        self._outside.adopt(self.secrets, task.services.private, task.services.ca_files)
+        inspects = (
+            self.secrets
+            or any(need.arguments for need in connects)
+            or any(rule.action == "connect" and rule.arguments for rule in task.start.forbids)
+        )
+        self._trusts = bool(inspects or self._outside.trust.own)
+        self._broker: NetworkBroker | None = None
+        self.published: dict[int, int] = {}  # the host's port for each port inside
+
+    def files(self) -> dict[str, str]:
+        return inside.files(self._resources, os.uname().nodename) | (
+            self._outside.trust_files() if self._trusts else {}
+        )
+
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        """The broker's variables win over the host's own, which name things that are out of reach."""
+        spelt_out = {flag.partition("=")[0] for flag in self._request.options.env if "=" in flag}
+        own = {
+            name: value
+            for name, value in inside.environment((), self._trusts).items()
+            if name not in spelt_out
+        }
+        return secrets.scrubbed({**env, **own}, self._task, self.secrets)
+
+    def mints(self) -> Iterator[Entry]:
+        for secret in self.secrets:
+            yield "mint", {"credential": secret.name, "hosts": list(secret.credential.headers)}
+
+    def start(self, books: Books, namespace: Namespace) -> Iterator[str]:
+        """Yields what the operator must be told."""
+        self._broker = NetworkBroker(NetAuthority(books, self._outside.credentials), self._outside, namespace)
+        self._broker.start(dict.fromkeys(self._resources))
+        for wanted, port in map(published, self._request.options.publish):
+            self.published[port] = chosen = self._broker.publish(wanted, port)
+            books.ledger.append([("publish", {"host_port": chosen, "port": port})])
+            if not wanted:
+                yield f"port {port} is published on 127.0.0.1:{chosen}"
+
+    def rejudge(self) -> list[str]:
+        """Cut the connections that the current set does not allow, and return where they led."""
+        return self._broker.rejudge() if self._broker else []
+
+    def close(self) -> None:
+        if self._broker:
+            self._broker.close()
