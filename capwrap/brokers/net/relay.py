@@ -14,7 +14,8 @@ from capwrap.brokers.net.flows import Flow
 from capwrap.brokers.net.streams import SocketStream, Stream
 
 _BULK = 32 * 1024
-_PIPE_SIZE = 1024 * 1024
+# Pipes count against a quota of 64 MiB for each user, past which all that user's new pipes are tiny.
+_PIPE_SIZE = 256 * 1024
 
 
 class _SinkClosed(Exception):

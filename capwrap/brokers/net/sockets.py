@@ -73,12 +73,21 @@ def listen(sock: _socket.socket, address: Address) -> _socket.socket:
         sock.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
         # An IPv6 address that was only just added is tentative for a moment.
         sock.setsockopt(_socket.SOL_IP, IP_FREEBIND, sock.family == _socket.AF_INET6)
+        _turn_off_pacing(sock)
         sock.bind(address)
         sock.listen(_BACKLOG)
     except OSError:
         sock.close()
         raise
     return sock
+
+
+def _turn_off_pacing(sock: _socket.socket) -> None:
+    """Loopback has no congestion, and where BBR is the default its pacing slows a tunnel by a third."""
+    try:
+        sock.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_CONGESTION, b"reno")
+    except OSError:
+        pass  # the default works, more slowly
 
 
 def family_of(ip: str) -> int:

@@ -6,10 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.net.rig import new_namespace
+
 ROOT = Path(__file__).parents[3]
 
 
 def test_the_benchmark_measures_every_case():
+    new_namespace().close()
     command = [sys.executable, ROOT / "benchmarks/network.py", "--mebibytes=1", "--rounds=2", "--json"]
     done = subprocess.run(command, env={**os.environ, "PYTHONPATH": ROOT}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

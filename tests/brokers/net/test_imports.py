@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import capwrap
+from tests.support.net.rig import new_namespace
 
 LAUNCH = """
 import sys, types, _socket
@@ -21,6 +22,7 @@ print(*sys.modules)
 
 
 def test_starting_a_broker_with_a_credential_imports_no_heavy_module():
+    new_namespace().close()
     command = ["unshare", "--map-root-user", "--net", sys.executable, "-S", "-c", LAUNCH]
     done = subprocess.run(command, cwd=Path(capwrap.__file__).parents[1], capture_output=True, text=True)
     loaded = set(done.stdout.split())

@@ -57,10 +57,7 @@ class Rig:
         mappings = {name: getattr(place, "address", place) for name, place in (hosts or {}).items()}
         network = Network(self.network.resolve, self.network.connect)
         outside = Outside(environ or {}, str(folder), credentials, mappings, network)
-        try:
-            self.namespace = Namespace()
-        except (PermissionError, FileNotFoundError) as error:
-            unavailable(str(error))
+        self.namespace = new_namespace()
         self._cleanup.callback(self.namespace.close)
         self.files = inside.files(self._resources) | outside.trust_files()
         for path, text in self.files.items():
@@ -128,6 +125,14 @@ class Rig:
     def revoke(self, grant):
         self.authority.grants.remove(grant)
         return self.broker.rejudge()
+
+
+def new_namespace():
+    """Ends the test on a machine that cannot make one."""
+    try:
+        return Namespace()
+    except (PermissionError, FileNotFoundError) as error:
+        unavailable(str(error))
 
 
 def ask(connection, method="GET", target="/", body=None, headers=()):
