@@ -17,7 +17,7 @@ from tests.support.net.origin import git_backend
 from tests.support.net.rig import eventually
 from tests.support.net.servers import Server, closed_port
 from tests.support.net.table import Grant
-from tests.support.requirements import require
+from tests.support.requirements import require, unavailable
 from tests.support.wheelhouse import fill_wheelhouse
 
 IDENTITY = ["-c", "user.name=Test", "-c", "user.email=test@example.test"]
@@ -81,6 +81,8 @@ def test_git_over_https_fetches_and_pushes_as_far_as_the_rules_go(launch, origin
 @pytest.fixture
 def sshd(keep, tmp_path):
     """OpenSSH's server, run for each connection, which accepts the key in `client_key`."""
+    if pwd.getpwuid(os.geteuid()).pw_shell.endswith(("nologin", "false")):
+        unavailable("sshd needs the current user to have a login shell")
     for name in ("host_key", "client_key"):
         host(tmp_path, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", name)
     (tmp_path / "sshd_config").write_text(
