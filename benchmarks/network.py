@@ -41,6 +41,8 @@ def start_servers(folder: Path) -> tuple[int, int]:
     """In the servers' process: the ports of a bulk source and of an HTTPS origin."""
 
     def bulk(connection: socket.socket) -> None:
+        # The broker does not pace its loopback leg, and a direct connection under BBR would flatter it.
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
         while asked := connection.recv(8):
             for _ in range(int.from_bytes(asked)):
                 connection.sendall(BLOCK)
