@@ -20,7 +20,7 @@ def settle(
     elif tools.HARNESS in named:
         added = []
     else:
-        added = [need for need in defaults if tools.parse(need.resource).surface not in named]
+        added = [n for n in defaults if not (tools.SHELL in named and tools.covers(tools.ANY_COMMAND, n.resource))]
     return {name: [*needs, *added] for name, needs in states.items()}
 
 

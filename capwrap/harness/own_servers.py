@@ -1,0 +1,67 @@
+"""The MCP servers that the user or the project has set up for a CLI. A session has only the profiles'."""
+
+import json
+import os
+import stat
+from collections.abc import Collection
+from typing import Any
+
+_LARGEST = 64 << 20
+_FILES = {
+    "claude": ("~/.claude.json", ".mcp.json"),
+    "codex": ("~/.codex/config.toml", ".codex/config.toml"),
+    "gemini": ("~/.gemini/settings.json", ".gemini/settings.json"),
+}
+
+
+def left_out(name: str, home: str, workspace: str, kept: Collection[str]) -> str:
+    """One line that names the servers that this session lacks, or nothing."""
+    missing: dict[str, list[str]] = {}
+    for file in _FILES.get(name, ()):
+        document = _load(home + file[1:] if file.startswith("~") else f"{workspace}/{file}")
+        if names := [server for server in declared(document, workspace) if server not in kept]:
+            missing[file] = names
+    if not missing:
+        return ""
+    listed = ", ".join(sorted({server for names in missing.values() for server in names}))
+    return (
+        f"your MCP servers are left out: {listed}. "
+        f"To add them: capwrap grants import {' '.join(missing)} > mcp.toml, then --with mcp.toml"
+    )
+
+
+def of_codex_project(workspace: str) -> dict[str, bool]:
+    """Each server's name, and whether it has a URL."""
+    servers = declared(_load(f"{workspace}/.codex/config.toml"), workspace)
+    return {name: isinstance(server, dict) and "url" in server for name, server in servers.items()}
+
+
+def declared(document: object, workspace: str) -> dict[str, Any]:
+    """The servers in any of the CLIs' settings, with those that Claude keeps for this workspace."""
+    project = _table(_table(document, "projects"), workspace)
+    servers = _table(document, "mcpServers") | _table(document, "mcp_servers") | _table(project, "mcpServers")
+    return {name: each for name, each in servers.items() if not _switched_off(each)}
+
+
+def _switched_off(server: object) -> bool:
+    return isinstance(server, dict) and (server.get("enabled") is False or server.get("disabled") is True)
+
+
+def _table(document: object, key: str) -> dict[str, Any]:
+    found = document.get(key) if isinstance(document, dict) else None
+    return found if isinstance(found, dict) else {}
+
+
+def _load(path: str) -> object:
+    """Nothing, for a file that cannot be read. An agent may have put a FIFO in its place."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+            regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+            text = file.read(_LARGEST).decode("utf-8-sig") if regular else ""
+        if not path.endswith(".toml"):
+            return json.loads(text)
+        import tomllib
+
+        return tomllib.loads(text)
+    except (OSError, ValueError, RecursionError):
+        return None
