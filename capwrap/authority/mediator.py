@@ -3,7 +3,7 @@
 `why`, `explain`, the launch and the mount plan all ask a mediator or its policy, so they cannot disagree.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from capwrap.authority import provenance, scopes
@@ -46,14 +46,25 @@ class Mediator:
         """`lapsed` is what the state held until its time ran out. It only makes a refusal clearer."""
         self.derivation, self._lapsed = derivation, lapsed
         self.policy = Policy(derivation.capabilities, derivation.forbids)
+        # A counted read or write is used one handle at a time, since the kernel cannot count opens.
+        free = [
+            each
+            for each in derivation.capabilities
+            if not (each.constraints.count and each.action in ("read", "write"))
+        ]
+        self.mounted = (
+            self.policy if len(free) == len(derivation.capabilities) else Policy(free, derivation.forbids)
+        )
         # The provenance fixes every field of every capability but the expiry.
         timed = [each.expiry for each in derivation.capabilities if each.constraints.time]
         self.set_hash = provenance.digest([derivation.provenance, derivation.expiry, *timed])
 
-    def candidate(self, action: str, resource: str, arguments: Any = None) -> Capability:
-        """The capability that an act by this state's principal would need."""
+    def candidate(
+        self, action: str, resource: str, arguments: Any = None, labels: Iterable[str] = ()
+    ) -> Capability:
+        """The capability that an act would need, by this state's principal when it carries `labels`."""
         state = self.derivation.state
-        bounds = Constraints(arguments, state.name, state.task_id)
+        bounds = Constraints(arguments, state.name, state.task_id, data_labels=tuple(sorted(labels)) or None)
         return Capability(
             state.principal, action, resource, bounds, "forbidden", self.derivation.expiry, "requested"
         )
@@ -94,6 +105,8 @@ class Mediator:
 
 
 def forbidden(rule: Forbid) -> Verdict:
+    if rule.revoked:
+        return Verdict(False, f"{rule.origin} took away {rule.action} {rule.resource}", forbid=rule)
     verb, only = (
         "guards" if rule.guard else "forbids",
         f" ({', '.join(rule.arguments)})" if rule.arguments else "",
@@ -118,4 +131,8 @@ def _obstacle(held: Capability, requested: Capability, now: float, spent: Contai
         held.action, held.resource, bounds.arguments, requested.constraints.arguments
     ):
         return obstacle
+    if uncleared := [
+        each for each in requested.constraints.data_labels or () if each not in (bounds.data_labels or ())
+    ]:
+        return f"is not cleared for data labelled {', '.join(uncleared)}, which this session carries"
     return f"has used up its count of {bounds.count}" if bounds.count and tally_key(held) in spent else ""
