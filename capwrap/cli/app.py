@@ -29,6 +29,7 @@ def app(context: click.Context) -> None:
 
 
 @app.command(
+    short_help="Run a command confined.",
     context_settings=takes_command,
     epilog=examples(
         "capwrap run -- pytest",

@@ -26,7 +26,7 @@ from capwrap.supervisor.prepare import Prepared, prepare, warnings
 @json_option
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND]")
 def explain(options: Options, as_json: bool, command: tuple[str, ...]) -> None:
-    """Show the derived capabilities, where each came from and what enforces it. Runs nothing."""
+    """Show the derived capabilities. Each comes with its origin and what enforces it. Runs nothing."""
     account = _account(prepare(request(options, command)))
     if as_json:
         show_json(account)

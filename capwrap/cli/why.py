@@ -17,10 +17,11 @@ from capwrap.supervisor.prepare import prepare
 
 
 @click.command(
+    short_help="Say whether an act would be allowed, and why.",
     epilog=examples(
         "capwrap why read ~/.ssh/id_ed25519",
         'capwrap why -p repair.toml --state edit execute "git diff HEAD"',
-    )
+    ),
 )
 @run_options
 @json_option
@@ -48,6 +49,9 @@ def why(options: Options, as_json: bool, action: str, resource: str) -> int:
 def _advice(action: str, resource: str, verdict: Verdict, host: Host) -> Iterator[str]:
     if not verdict.grantable:
         yield "A forbid beats every grant, so no flag allows it."
+        return
+    if action == "execute" and "/" not in resource and ":" not in resource:
+        yield f"There is no program called {resource} on PATH."
         return
     # A flag names what exists, so a new file takes a grant of its folder.
     target = next((path for path in lineage(resource) if os.path.exists(path)), resource)

@@ -98,9 +98,12 @@ class Session:
 
 
 def _forget_all() -> None:
-    """A forked child must not keep its parent's sessions alive."""
+    """A forked child must not keep its parent's sessions alive, nor end them. To the child they are over."""
     for session in _live:
         session._close()
+        session._lock = threading.Lock()  # a thread that the child lacks may have held it
+        if session.returncode is None:
+            session.returncode = REFUSED
 
 
 os.register_at_fork(after_in_child=_forget_all)

@@ -30,7 +30,7 @@ def read_dispatch(given: str, workspace: str) -> Dispatch:
         str(task_id) if type(task_id) is int else top.text("task_id"),
         top.text("principal"),
         top.text("state"),
-        {key: _values(values, key) for key in values.data},
+        {key: _values(values, key) for key, value in values.data.items() if value is not None},
     )
 
 

@@ -57,20 +57,37 @@ def decode(data: bytes, shown: str) -> str:
 def parse_toml(data: bytes, shown: str) -> "Table":
     import tomllib
 
+    text = decode(data, shown)
     try:
-        return Table(tomllib.loads(decode(data, shown)), shown)
+        return Table(tomllib.loads(text), shown)
     except (ValueError, RecursionError) as error:
-        raise CapwrapError(f"{shown}: not valid TOML: {error}") from None
+        raise CapwrapError(f"{shown}: not valid TOML: {error}{_culprit(text, error)}") from None
 
 
 def parse_json(data: bytes, shown: str) -> "Table":
+    text = decode(data, shown)
     try:
-        parsed = load_json(decode(data, shown))
+        parsed = load_json(text)
     except ValueError as error:
-        raise CapwrapError(f"{shown}: not valid JSON: {error}") from None
+        raise CapwrapError(f"{shown}: not valid JSON: {error}{_culprit(text, error)}") from None
     if not isinstance(parsed, dict):
         raise CapwrapError(f"{shown}: expected a JSON object")
     return Table(parsed, shown)
+
+
+def _culprit(text: str, error: Exception) -> str:
+    """Name what pasting from a web page or a chat leaves behind, which is hard to see in an editor."""
+    import re
+    import unicodedata
+
+    if text.lstrip().startswith("```"):
+        return ". Remove the Markdown fence (```) around the text"
+    if place := re.search(r"line (\d+),? column (\d+)", str(error)):
+        line, column = map(int, place.groups())
+        char = "".join(text.split("\n")[line - 1 : line])[column - 1 : column]
+        if not char.isascii():
+            return f". The character there is U+{ord(char):04X} {unicodedata.name(char, '')}".rstrip()
+    return ""
 
 
 class Table:
@@ -114,9 +131,13 @@ class Table:
         if "\0" in value:
             self.fail(key, "a value holds a NUL character")
         try:
-            os.fsencode(value)
+            spelt = value.encode(errors="surrogateescape")
         except UnicodeEncodeError:
             self.fail(key, "a value is not valid Unicode")
+        try:
+            os.fsencode(value)
+        except UnicodeEncodeError:  # the locale has no such letter, so take the file's own bytes
+            return os.fsdecode(spelt)
         return value
 
     def positive(self, key: str) -> int | None:

@@ -34,7 +34,10 @@ def resource_named(action: str, text: str, host: Host, env: Mapping[str, str]) -
     if action != "execute" or survey.find(survey.absolute(text)).is_folder:
         return Named(_place(survey.absolute(text), survey, host))
     name, *arguments = [text] if survey.exists(survey.absolute(text)) else _words(text)
-    path = ("/" not in name and programs.locate(name, env["PATH"], survey)) or survey.absolute(name)
+    located = "/" not in name and programs.locate(name, env["PATH"], survey)
+    path = located or survey.absolute(name)
+    if not (located or "/" in name or survey.exists(path)):
+        return Named(name, tuple(arguments))  # no capability covers a name that leads to no program
     return Named(_place(path, survey, host), tuple(arguments))
 
 

@@ -38,7 +38,7 @@ def spellings(entry: Entry, parameters: templates.Parameters, survey: Survey) ->
     fence = _fence(parts[0], survey) if parts[1:] else None
 
     def absolute(text: str, base: str) -> str:
-        return base + text[1:] if in_home else os.path.join(base, text)
+        return survey.as_stored(base + text[1:] if in_home else os.path.join(base, text))
 
     base = survey.home if in_home else survey.workspace
     return [
@@ -51,7 +51,7 @@ def spellings(entry: Entry, parameters: templates.Parameters, survey: Survey) ->
 
 def _fence(prefix: str, survey: Survey) -> str:
     folder, _ = matching.fixed_part(prefix[: prefix.rfind("/") + 1])
-    found = survey.find(survey.absolute(folder))
+    found = survey.find(survey.as_stored(survey.absolute(folder)))
     return survey.workspace if leaves_workspace(found, survey) else found.path
 
 

@@ -70,6 +70,22 @@ class Survey:
             here = step
         return Found(here or "/", mode, tuple(links), problem)
 
+    def as_stored(self, path: str) -> str:
+        """The absolute path, with accents composed or decomposed as the names on disk have them."""
+        if path.isascii() or os.path.lexists(path):
+            return path
+        from unicodedata import normalize
+
+        here = ""
+        for name in path.split("/")[1:]:
+            if not (name.isascii() or os.path.lexists(f"{here}/{name}")):
+                wanted = normalize("NFC", name)
+                name = next(
+                    (each for each in self.names(f"{here}/") if normalize("NFC", each) == wanted), name
+                )
+            here += f"/{name}"
+        return here
+
     def exists(self, path: str) -> bool:
         return bool(self.find(path).mode)
 
