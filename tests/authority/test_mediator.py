@@ -1,0 +1,101 @@
+import pytest
+
+from capwrap import PermissionDecision
+from capwrap.authority.derive import derive
+from capwrap.authority.mediator import Mediator
+from capwrap.authority.policy import ALLOW, FALLBACK, FORBID
+from capwrap.authority.workflow import Forbid, Need, WorkflowState
+
+EXPIRY = 100
+WORKSPACE = Need("write", "/w", "p.toml: needs.write")
+GUARD = Forbid("read", "/w/.env", "default: guard.read", guard=True)
+
+
+def mediator(*rules):
+    needs, forbids = (tuple(rule for rule in rules if isinstance(rule, kind)) for kind in (Need, Forbid))
+    return Mediator(derive(WorkflowState("repair", "T-1", "edit", needs, forbids), EXPIRY))
+
+
+def judge(judging, action, resource, now=0):
+    return judging.judge(judging.candidate(action, resource), now)
+
+
+@pytest.mark.parametrize(
+    ("action", "resource", "effect"),
+    [
+        ("write", "/w/src/a.py", ALLOW),
+        ("read", "/w/locked/a", ALLOW),
+        ("write", "/w/locked/a", FORBID),
+        ("read", "/w/deep/er/id.pem", FORBID),
+        ("execute", "/w/a", FALLBACK),
+        ("read", "/w2", FALLBACK),
+        ("read", "/", FALLBACK),
+        ("connect", "example.test:443", FALLBACK),
+        ("invoke", "tool:a:b", FALLBACK),
+    ],
+)
+def test_a_forbid_wins_then_a_grant_allows_and_the_rest_is_denied(action, resource, effect):
+    judging = mediator(WORKSPACE, Forbid("write", "/w/locked"), Forbid("read", "/w/**/*.pem", pattern=True))
+    assert judging.policy.evaluate(action, resource).effect == effect
+    assert judge(judging, action, resource).granted == (effect == ALLOW)
+
+
+def test_a_verdict_names_the_rule_that_decided():
+    judging = mediator(WORKSPACE, GUARD)
+    assert "p.toml: needs.write" in judge(judging, "read", "/w/a").reason
+    assert "default: guard.read" in judge(judging, "read", "/w/.env").reason
+
+
+def test_an_exact_grant_lifts_a_guard_for_its_own_action_only():
+    judging = mediator(WORKSPACE, GUARD, Need("read", "/w/.env", exact=True))
+    assert judge(judging, "read", "/w/.env").granted
+    assert not judge(judging, "write", "/w/.env").granted
+
+
+@pytest.mark.parametrize("need", [Need("read", "/w/.env"), Need("read", "/w", exact=True)])
+def test_an_inexact_or_broader_grant_lifts_no_guard(need):
+    verdict = judge(mediator(GUARD, need), "read", "/w/.env")
+    assert (verdict.granted, verdict.grantable) == (False, True)
+
+
+def test_no_grant_lifts_a_forbid():
+    judging = mediator(GUARD, Forbid("read", "/w"), Need("read", "/w/.env", exact=True))
+    verdict = judge(judging, "read", "/w/.env")
+    assert (verdict.granted, verdict.grantable) == (False, False)
+
+
+def test_at_its_expiry_a_capability_is_absent():
+    judging = mediator(WORKSPACE)
+    wanted = judging.candidate("read", "/w")
+    assert judging.mediate(wanted, EXPIRY - 0.001).decision == "grant"
+    late = judging.mediate(wanted, EXPIRY)
+    assert (late.decision, late.currently_granted) == ("deny", ())
+
+
+@pytest.mark.parametrize(
+    ("change", "bounds", "reason"),
+    [
+        ({"principal": "other"}, {}, "another principal"),
+        ({"delegation": "allowed"}, {}, "may not be delegated"),
+        ({"action": "delete"}, {}, "unknown action"),
+        ({}, {"task_id": "T-2"}, "another task"),
+        ({}, {"workflow_state": "recon"}, "another state"),
+    ],
+)
+def test_a_capability_serves_only_what_it_was_derived_for(change, bounds, reason):
+    judging = mediator(WORKSPACE)
+    wanted = judging.candidate("read", "/w")
+    assert judging.judge(wanted, 0).granted
+    verdict = judging.judge(wanted._replace(constraints=wanted.constraints._replace(**bounds), **change), 0)
+    assert not verdict.granted
+    assert reason in verdict.reason
+
+
+@pytest.mark.parametrize(("resource", "outside"), [("/w/a", False), ("/elsewhere", True)])
+def test_a_decision_carries_an_expansion_exactly_when_the_request_is_outside_the_set(resource, outside):
+    judging = mediator(WORKSPACE)
+    decision = judging.mediate(wanted := judging.candidate("read", resource), 0)
+    assert (decision.requested, decision.currently_granted) == (wanted, judging.derivation.capabilities)
+    assert decision.reason_required == (decision.expansion is not None) == outside
+    assert decision.decision == ("deny" if outside else "grant")
+    assert PermissionDecision.from_json(decision.to_json()) == decision
