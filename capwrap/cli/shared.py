@@ -37,7 +37,7 @@ def run_options(command: Callable[..., Any]) -> Callable[..., Any]:
             *flag.names,
             flag.field,
             metavar=flag.value or None,
-            is_flag=not flag.value,
+            is_flag=None if flag.value else True,  # with False, click would let the value be left out
             multiple=flag.repeatable,
             hidden=flag.hidden,
             help=flag.help,

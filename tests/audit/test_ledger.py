@@ -68,10 +68,13 @@ def test_every_record_has_the_common_fields_and_the_file_is_private(lines, path)
 
 
 def test_a_change_to_any_byte_is_found_on_its_line(lines, path):
-    for number in (0, 3):
-        for at, byte in enumerate(line := lines[number]):
-            edited = line[:at] + bytes([byte ^ 1]) + line[at + 1 :]
-            assert f"line {number + 1}:" in problem(path, [*lines[:number], edited, *lines[number + 1 :]])
+    with open(path, "r+b") as file:
+        for at, byte in enumerate(whole := b"".join(lines)):
+            os.pwrite(file.fileno(), bytes([byte ^ 1]), at)
+            number = whole.count(b"\n", 0, at) + 1
+            with pytest.raises(BrokenLedger, match=f"line {number}:"):
+                verify(path)
+            os.pwrite(file.fileno(), bytes([byte]), at)
 
 
 def test_a_dropped_repeated_or_reordered_record_is_found(lines, path):

@@ -157,6 +157,7 @@ def test_a_launch_that_cannot_be_recorded_never_starts(here):
         "why reed a",
         "why read ''",
         "explain --wirte a",
+        "explain --read",
         "profiles x",
         "log",
         "log x",

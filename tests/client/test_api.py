@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import os
+import re
 import signal
 import subprocess
 import textwrap
@@ -271,7 +272,6 @@ def test_a_killed_supervisor_ends_the_session_with_125_and_a_killed_server_is_re
 
 def writer_of(ledger):
     """The process that holds the lock on a ledger."""
-    found = os.stat(ledger)
-    key = f"{os.major(found.st_dev):02x}:{os.minor(found.st_dev):02x}:{found.st_ino}"
-    [pid] = [line.split()[4] for line in Path("/proc/locks").read_text().splitlines() if key in line.split()]
+    locks = Path("/proc/locks").read_text()
+    [pid] = re.findall(rf"POSIX .* (\d+) \w+:\w+:{os.stat(ledger).st_ino} ", locks)
     return psutil.Process(int(pid))

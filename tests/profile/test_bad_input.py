@@ -8,7 +8,7 @@ PROFILES = {
     "": "the file is empty",
     "# only a comment": "the profile is empty",
     "[needs": "not valid TOML",
-    'ttl = "1m"\nttl = "2m"': "line 2",
+    'ttl = "1m"\nttl = "2m"\n': "line 2",
     'ttl =\u00a0"1m"': "U+00A0 NO-BREAK SPACE",
     "version = 1\r\nttl = \u201c1m\u201d": "LEFT DOUBLE QUOTATION MARK",
     "```toml\nversion = 1\n```": "Markdown fence",
