@@ -1,0 +1,116 @@
+"""`[forbid]` inside a granted tree."""
+
+import os
+
+import pytest
+
+from tests.support.box import succeeded
+from tests.support.confinement import OK, Puppet, eventually, profile, records, snapshot
+
+
+def changes_to(path):
+    return [
+        f"write('{path}')",
+        f"os.chmod('{path}', 0o777)",
+        f"os.link('{path}', 'alias')",
+        f"os.replace('spare', '{path}')",
+        f"os.rename('{path}', 'moved')",
+    ]
+
+
+@pytest.mark.parametrize("action", ["read", "write"])
+@pytest.mark.parametrize("named", ["a/b/file", "a/b"])
+def test_a_forbidden_path_cannot_be_changed_or_moved_from_under_its_rule(box, action, named):
+    for path in "a/b/file", "spare":
+        box.write(path, "original")
+    before = snapshot(box.workspace)
+    moves = ["os.rename('a/b', 'a/c')", "os.rename('a', 'z')"]
+    inside = Puppet.confined(box, *profile(box, f'forbid.{action} = ["{named}"]'))
+    assert inside.allowed([*changes_to("a/b/file"), "os.unlink('a/b/file')", *moves]) == []
+    assert (inside.attempt("read('a/b/file')") == OK) == (action == "write")
+    assert inside.finish() == ""
+    assert snapshot(box.workspace) == before
+
+    acts = ["read('a/b/file')", *changes_to("a/b/file"), *moves]
+    assert Puppet.confined(box).allowed(acts) == acts
+
+
+def test_a_forbid_leaves_its_neighbours_free_to_move(box):
+    for path in "a/secret", "a/plain":
+        box.write(path, "original")
+    Puppet.confined(box, *profile(box, 'forbid.read = ["a/secret"]')).do("os.rename('a/plain', 'plain')")
+    assert (box.workspace / "plain").exists()
+
+
+def test_a_forbid_beats_an_exact_grant_and_says_so(box):
+    box.write("folder/secret", "made up")
+    result = box.sh("cat folder/secret", *profile(box, 'forbid.read = ["folder"]'), "--read", "folder/secret")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "is ruled out by" in result.stderr
+
+
+def test_globs_cover_what_they_match_and_no_more(box):
+    hidden = ["top.pem", ".dot.pem", "a/b/deep.pem", "keys/one/id"]
+    plain = ["a/b/notes", "top.pem.txt", "keys/one/two/id"]
+    for path in hidden + plain:
+        box.write(path, "original")
+    inside = Puppet.confined(box, *profile(box, 'forbid.read = ["**/*.pem", "keys/*/id"]'))
+    assert [path for path in hidden + plain if inside.attempt(f"read('{path}')") == OK] == plain
+
+
+def test_a_forbid_named_through_a_symlink_holds_the_target_and_the_link(box):
+    box.write("real/secret", "made up")
+    link = box.symlink("link", "real")
+    acts = ["read('link/secret')", "read('real/secret')", "os.unlink('link')"]
+    assert Puppet.confined(box, *profile(box, 'forbid.read = ["link/secret"]')).allowed(acts) == []
+    assert link.is_symlink()
+    assert Puppet.confined(box).allowed(acts) == acts
+
+
+def test_a_forbidden_program_does_not_run_under_any_of_its_names(box):
+    inside = Puppet.confined(box, *profile(box, 'forbid.execute = ["touch"]'))
+    assert inside.allowed(["spawn('/usr/bin/touch', 'ran')", "spawn('/bin/touch', 'ran')"]) == []
+    assert box.run("touch", "ran", options=profile(box, 'forbid.execute = ["touch"]')).returncode == 126
+    assert not (box.workspace / "ran").exists()
+    succeeded(box.run("touch", "ran"))
+
+
+def test_a_forbid_on_an_absent_path_is_reported_at_launch_and_again_if_it_appears(box):
+    options = profile(box, 'forbid.write = ["later", "*.pem"]')
+    (warning,) = box.sh("true", *options).stderr.splitlines()
+    assert "later does not exist" in warning
+    said = box.sh("touch later new.pem", *options).stderr
+    appeared = {str(box.workspace / name) for name in ("later", "new.pem")}
+    assert all(f"{path} appeared during the session" in said for path in appeared)
+    assert {record["path"] for record in records(box, "change")} == appeared
+
+
+@pytest.mark.parametrize(("action", "act"), [("read", "read('a/secret')"), ("write", "open('a/secret', 'a')")])
+def test_a_file_that_the_host_replaces_is_covered_again_and_the_exposure_recorded(box, action, act):
+    secret = box.write("a/secret", "first")
+    inside = Puppet.confined(box, *profile(box, f'forbid.{action} = ["a/secret"]'))
+    for count in 1, 2:
+        os.replace(box.write("a/draft", "replaced"), secret)
+        assert eventually(lambda count=count: len(records(box, "exposure")) == count)
+        assert inside.attempt(act) != OK
+    assert f"{secret} was replaced from outside" in inside.finish()
+
+
+def test_a_parent_that_the_host_replaces_is_covered_and_pinned_again(box):
+    box.write("a/secret", "first")
+    inside = Puppet.confined(box, *profile(box, 'forbid.read = ["a/secret"]'))
+    box.write("draft/secret", "second")
+    os.rename(box.workspace / "a", box.workspace / "old")
+    os.rename(box.workspace / "draft", box.workspace / "a")
+    assert eventually(lambda: records(box, "exposure"))
+    assert inside.allowed(["read('a/secret')", "read('old/secret')", "os.rename('a', 'b')"]) == []
+
+
+def test_a_granted_file_that_the_host_replaces_is_bound_again_with_the_same_rights(box):
+    file = box.write(box.outside / "file", "first")
+    inside = Puppet.confined(box, "--read", file)
+    inside.do(f"held = open('{file}')")
+    os.replace(box.write(box.outside / "draft", "second"), file)
+    assert eventually(lambda: inside.attempt(f"text = read('{file}'); os.stat('/' if text == 'second' else '')") == OK)
+    assert inside.attempt(f"write('{file}')") == "EROFS"
+    assert inside.finish() == ""
