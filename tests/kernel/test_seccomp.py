@@ -1,0 +1,85 @@
+"""The seccomp filter, probed with arguments that the kernel would reject, so that no call does anything.
+
+The errno tells a call that was filtered from one that reached the kernel.
+"""
+
+import socket
+import termios
+
+import pyseccomp
+import pytest
+
+from capwrap.kernel import namespaces, seccomp
+from tests.support.confinement import Puppet
+
+PRELUDE = """
+import ctypes
+libc = ctypes.CDLL(None, use_errno=True)
+def syscall(*words):
+    if libc.syscall(*map(ctypes.c_long, words)) == -1:
+        raise OSError(ctypes.get_errno(), "")
+"""
+INVALID = (-1,) * 6
+CLONE_SIGHAND = 0x800  # invalid without CLONE_VM
+
+
+@pytest.fixture
+def probe(box):
+    """Make a call inside and outside, and return both answers."""
+    puppets = Puppet.confined(box), Puppet.unconfined(box)
+    for puppet in puppets:
+        puppet.do(PRELUDE)
+
+    def answers(name, *arguments):
+        number = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name)
+        assert number >= 0, name
+        return tuple(puppet.attempt(f"syscall{(number, *arguments)}") for puppet in puppets)
+
+    return answers
+
+
+def test_calls_off_the_list_never_reach_the_kernel(probe):
+    for name in "unshare", "setns", "mount", "umount2", "chroot", "ptrace", "process_vm_writev":
+        inside, outside = probe(name, *INVALID)
+        assert inside == "EPERM" != outside, name
+    for name in "clone3", "open_tree", "move_mount", "mount_setattr", "fsopen", "pidfd_getfd":
+        inside, outside = probe(name, *INVALID)
+        assert inside == "ENOSYS" != outside, name
+    # A kernel may be built without these, so the answer outside proves nothing.
+    for name in "bpf", "keyctl", "add_key", "io_uring_setup", "perf_event_open", "userfaultfd":
+        assert probe(name, *INVALID)[0] == "ENOSYS", name
+    assert probe("read", *INVALID) == ("EBADF", "EBADF")
+
+
+def test_clone_makes_no_namespace(probe):
+    flags = [value for name, value in vars(namespaces).items() if name.startswith("CLONE_NEW")]
+    assert [probe("clone", flag | CLONE_SIGHAND, 0, 0, 0, 0) for flag in flags] == [("EPERM", "EINVAL")] * 7
+    assert probe("clone", CLONE_SIGHAND, 0, 0, 0, 0) == ("EINVAL", "EINVAL")
+
+
+def test_nothing_can_be_typed_into_a_terminal(probe):
+    for request in termios.TIOCSTI, termios.TIOCSTI | 1 << 32, termios.TIOCLINUX, termios.TIOCSETD:
+        assert probe("ioctl", -1, request, 0) == ("EPERM", "EBADF")
+    assert probe("ioctl", -1, termios.TIOCGWINSZ, 0) == ("EBADF", "EBADF")
+
+
+def test_only_socket_families_that_a_network_namespace_holds_are_known(probe):
+    for family in socket.AF_VSOCK, socket.AF_PACKET, socket.AF_ALG, socket.AF_VSOCK | 1 << 32:
+        assert probe("socket", int(family), -1, 0) == ("EAFNOSUPPORT", "EINVAL")
+    for family in socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK:
+        assert probe("socket", int(family), -1, 0) == ("EINVAL", "EINVAL")
+
+
+@pytest.mark.parametrize(("machine", "audit_arch"), [("x86_64", 0xC000003E), ("aarch64", 0xC00000B7)])
+def test_each_filter_begins_by_checking_its_own_architecture(machine, audit_arch):
+    programs = seccomp.compile_filters(machine, shield_group=True)
+    assert [int.from_bytes(program[12:16], "little") for program in programs] == [audit_arch] * 2
+
+
+def test_a_damaged_cache_of_the_filter_is_compiled_again(box):
+    box.run("true")
+    (cached,) = (box.state / "capwrap/cache").glob("seccomp-*")
+    sound = cached.read_bytes()
+    cached.write_bytes(sound.rpartition(b"\n")[0])
+    assert box.run("true").returncode == 0
+    assert cached.read_bytes() == sound

@@ -1,0 +1,47 @@
+"""`create = true`: a write may name a path that does not exist yet."""
+
+import os
+
+from tests.support.box import succeeded
+from tests.support.confinement import Puppet, eventually, profile
+
+CREATE = 'needs.write = [{ resource = ["out/report", "out/empty", "build/"], create = true }]'
+
+
+def test_the_named_paths_can_be_written_and_their_neighbours_cannot(box):
+    inside = Puppet.confined(box, *profile(box, CREATE, extends="shell"))
+    inside.do("write('out/report'); write('out/empty', ''); write('build/object')")
+    assert inside.allowed(["write('out/other')", "write('other')"]) == []
+    inside.finish()
+    made = sorted(str(path.relative_to(box.workspace)) for path in box.workspace.rglob("*"))
+    assert made == ["build", "build/object", "out", "out/empty", "out/report"]
+    assert (box.workspace / "out/report").read_text() == "changed"
+
+
+def test_unused_paths_are_taken_back_even_if_the_launch_fails(box):
+    options = profile(box, CREATE, extends="shell")
+    succeeded(box.run("true", options=options))
+    assert os.listdir(box.workspace) == []
+    assert box.run("/etc/passwd", options=options).returncode == 126
+    assert os.listdir(box.workspace) == []
+
+
+def test_a_path_that_was_there_before_is_kept_though_empty(box):
+    box.write("out/empty", "")
+    box.mkdir("build")
+    succeeded(box.run("true", options=profile(box, CREATE, extends="shell")))
+    assert sorted(path.name for path in box.workspace.rglob("*")) == ["build", "empty", "out"]
+
+
+def test_what_was_written_survives_a_killed_supervisor(box):
+    inside = Puppet.confined(box, *profile(box, CREATE, extends="shell"))
+    inside.do("write('out/report')")
+    inside.process.kill()
+    assert eventually(lambda: os.listdir(box.workspace) == ["out"])
+    assert [path.read_text() for path in (box.workspace / "out").iterdir()] == ["changed"]
+
+
+def test_nothing_is_created_through_a_symlink_that_leaves_the_workspace(box):
+    box.symlink("out", box.outside)
+    assert box.run("true", options=profile(box, CREATE, extends="shell")).returncode == 125
+    assert os.listdir(box.outside) == []

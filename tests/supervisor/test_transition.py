@@ -1,0 +1,77 @@
+"""Granting and revoking in a running sandbox, through `Supervisor.transition`."""
+
+import inspect
+import socket
+import subprocess
+
+import pytest
+
+from tests.support.box import succeeded
+from tests.support.confinement import OK, Puppet, conductor, profile, records
+
+STATES = """
+start = "none"
+states.none = { next = ["reading"] }
+states.reading = { read = ["../outside"], next = ["writing"] }
+states.writing = { write = ["../outside"], next = ["none"] }
+"""
+
+
+@pytest.fixture
+def session(box):
+    """A running command, and a function that moves it to a state and returns OK or the error."""
+    box.write(box.outside / "file", "original")
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        arguments = str(theirs.fileno()), *profile(box, STATES), *Puppet.command(box)
+        program = box.write(box.root / "conductor.py", inspect.getsource(conductor))
+        process = box.host_popen(
+            box.python, program, *arguments, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()]
+        )
+        theirs.close()
+
+        def move(state):
+            ours.send(state.encode())
+            return ours.recv(4096).decode()
+
+        yield Puppet(process), move
+        process.kill()
+
+
+def test_a_path_is_granted_to_a_running_command_and_revoked(box, session):
+    inside, move = session
+    acts = ["read('../outside/file')", "write('../outside/file')"]
+    assert inside.allowed(acts) == []
+    for state, count in ("reading", 1), ("none", 0), ("reading", 1), ("writing", 2), ("reading", 1), ("none", 0):
+        box.write(box.outside / "file", "original")
+        assert move(state) == OK
+        assert inside.allowed(acts) == acts[:count], state
+        assert (box.outside / "file").read_text() == ("changed" if state == "writing" else "original")
+    assert inside.attempt("os.stat('../outside')") == "ENOENT"
+    assert inside.finish() == ""
+    ledger = max((box.state / "capwrap/ledgers").iterdir())
+    succeeded(box.capwrap("verify", ledger))
+    assert len(records(box, "revoke")) >= 3
+
+
+@pytest.mark.parametrize("state", ["reading", "none"])
+def test_a_revocation_that_an_open_file_would_outlive_ends_the_session(box, session, state):
+    inside, move = session
+    assert move("writing") == OK
+    inside.do("held = open('../outside/file', 'a')")
+    command = inside.processes()["command"]
+    assert "busy" in move(state)
+    assert not command.is_running()
+    assert inside.process.wait(10) == 125
+
+
+def test_with_a_full_ledger_a_grant_is_refused_and_a_revocation_goes_ahead(box, session):
+    inside, move = session
+    assert move("reading") == OK
+    size = max((box.state / "capwrap/ledgers").iterdir()).stat().st_size
+    succeeded(box.host("prlimit", f"--pid={inside.process.pid}", f"--fsize={size}"))
+    assert "cannot write the ledger" in move("writing")
+    assert inside.attempt("write('../outside/file')") == "EROFS"
+    assert move("none") == OK
+    assert inside.attempt("read('../outside/file')") == "ENOENT"
+    assert "the ledger is incomplete" in inside.finish()

@@ -1,0 +1,32 @@
+"""`capwrap run` with a socket on which a test names the state to move to.
+
+Usage: conductor.py SOCKET-FD RUN-ARGUMENT...
+"""
+
+import os
+import sys
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.cli import flags
+from capwrap.supervisor.lifetime import conduct
+from capwrap.supervisor.owner import Owner, fork_sandbox
+
+
+class Conductor(Owner):
+    def attach(self, supervisor):
+        control = int(sys.argv[1])
+
+        def move():
+            try:
+                supervisor.transition(supervisor.prepared.mediators[os.read(control, 99).decode()])
+                os.write(control, b"ok")
+            except CapwrapError as error:
+                os.write(control, str(error).encode())
+
+        supervisor.loop.add(control, move)
+
+
+if __name__ == "__main__":
+    outcome = conduct(fork_sandbox(), *flags.parse(sys.argv[2:]), os.environ, Conductor([0, 1, 2], 0o022))
+    print(outcome.error or "", end="", file=sys.stderr)
+    sys.exit(outcome.exit_code)
