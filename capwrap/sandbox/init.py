@@ -18,6 +18,9 @@ from capwrap.sandbox.attic import INERT
 from capwrap.sandbox.link import Command, Link, describe
 
 _OWN_PROCESSES = 2  # the keeper and init count against the same limit
+# A stop signal discards a pending SIGCONT, and the reverse. Passing on the earlier would undo the later.
+_STOPS: set[int] = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+_DISCARDED_BY = {signal.SIGCONT: _STOPS, **{number: {signal.SIGCONT} for number in _STOPS}}
 _NO_PROC = (
     "this host allows namespaces but not a fresh /proc ({}), as in a container that masks parts of its own; "
     "`capwrap doctor` says what to change"
@@ -136,7 +139,7 @@ def _tend(keeper: Link, pid: int, children: int) -> int:
         if keeper.fileno() in ready:
             if not (message := keeper.receive()):
                 return 128 + signal.SIGKILL
-            _pass_on(message[1]["number"], pid)
+            _pass_on(pid, **message[1])
         events.read_signals(children)
         while (changed := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
             if changed[0] != pid:
@@ -147,7 +150,11 @@ def _tend(keeper: Link, pid: int, children: int) -> int:
             keeper.send("stopped", {"number": os.WSTOPSIG(changed[1])})
 
 
-def _pass_on(number: int, pid: int) -> None:
-    """Deliver a signal once. If init got it too, it went to the process group, and the command has had it."""
-    if not (signal.sigtimedwait({number}, 0) and os.getpgid(pid) == os.getpgrp()):
+def _pass_on(pid: int, number: int, from_terminal: bool) -> None:
+    """Deliver a signal once. If it went to the whole process group, the command has had it.
+
+    A terminal's signals always do. Of any other, the only sign is that init got it too.
+    """
+    shared = signal.sigtimedwait({number}, 0) or signal.sigpending() & _DISCARDED_BY.get(number, set())
+    if not ((shared or from_terminal) and os.getpgid(pid) == os.getpgrp()):
         os.kill(pid, number)
