@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import select
 import signal
 import struct
 import time
@@ -41,6 +42,12 @@ def timerfd(deadline: float) -> int:
     fd = call("timerfd_create", time.CLOCK_BOOTTIME, os.O_CLOEXEC)
     call("timerfd_settime", fd, TFD_TIMER_ABSTIME, words(0, 0, int(deadline), int(deadline % 1 * 1e9)), None)
     return fd
+
+
+def await_exit(pidfd: int) -> None:
+    poll = select.poll()
+    poll.register(pidfd, select.POLLIN)
+    poll.poll()
 
 
 def notify_on_change(folder: int) -> None:

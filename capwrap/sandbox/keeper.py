@@ -37,6 +37,8 @@ def main(supervisor: Link, to_init: Link, from_init: Link) -> NoReturn:
             to_init.close()
             init.main(from_init)
         from_init.close()
+        supervisor.send("forked", {}, [pidfd := os.pidfd_open(init_pid)])
+        os.close(pidfd)
         last_words = _Keeper(supervisor, to_init).serve()
     except BaseException as error:
         last_words = "failed", {"message": describe(error)}

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.kernel import events
 from capwrap.sandbox import keeper
 from capwrap.sandbox.layout import Plan
 from capwrap.sandbox.link import Command, Link
@@ -18,8 +19,9 @@ class Sandbox:
         """Fork the keeper, which makes an empty sandbox. The caller has one thread and no secret yet."""
         self._link, keepers_end = to_keeper
         self.backlog: list[Event] = []  # events that arrived while a reply was awaited
-        self._pid = os.fork()
-        if self._pid == 0:
+        self._init = -1  # a pidfd
+        self.pid = os.fork()
+        if self.pid == 0:
             keeper.main(keepers_end, *to_init)
         for link in (keepers_end, *to_init):
             link.close()
@@ -48,10 +50,13 @@ class Sandbox:
 
     def close(self) -> None:
         """End the sandbox, and wait until nothing of it is left."""
-        if self._pid:
+        if self.pid:
             self._link.close()
-            os.waitpid(self._pid, 0)
-            self._pid = 0
+            os.waitpid(self.pid, 0)
+            self.pid = 0
+            if self._init >= 0:  # a keeper that was killed has not waited for init
+                events.await_exit(self._init)
+                os.close(self._init)
 
     def _await_reply(self) -> dict[str, Any]:
         while (event := self._receive())[0] != "done":
@@ -63,7 +68,10 @@ class Sandbox:
     def _receive(self) -> Event:
         if not (message := self._link.receive()):
             raise CapwrapError("the sandbox's keeper was killed, which ended the session")
-        kind, body, _ = message
+        kind, body, fds = message
+        if kind == "forked":
+            (self._init,) = fds
+            return self._receive()
         if kind == "failed":
             raise CapwrapError(body["message"])
         return kind, body

@@ -1,24 +1,28 @@
 """Paths that a write names before they exist. Each is made for the launch, and taken back if unused."""
 
 import os
+import signal
 from collections.abc import Mapping
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.resources import lineage, parent
-from capwrap.kernel import mounts
+from capwrap.kernel import events, mounts, process
 
 
 class Creations:
     def __init__(self) -> None:
         self._made: dict[str, os.stat_result | None] = {}  # a file as it was made; None for a folder
+        self._sweeper = 0
 
-    def make(self, wanted: Mapping[str, bool]) -> None:
+    def make(self, wanted: Mapping[str, bool], keeper: int) -> None:
         for path, folder in sorted(wanted.items()):
             for step in reversed([each for each in lineage(path) if not os.path.lexists(each)]):
                 try:
                     self._make(step, folder or step != path)
                 except OSError as error:
                     raise CapwrapError(f"cannot create {step}: {os.strerror(error.errno or 0)}") from None
+        if self._made:
+            self._fork_sweeper(keeper)
 
     def take_back(self) -> None:
         while self._made:
@@ -31,6 +35,27 @@ class Creations:
                         os.unlink(name, dir_fd=fd)
             except OSError:  # it was used
                 continue
+        if self._sweeper:
+            os.kill(self._sweeper, signal.SIGKILL)
+            os.waitpid(self._sweeper, 0)
+            self._sweeper = 0
+
+    def _fork_sweeper(self, keeper: int) -> None:
+        """Leave a process to take the paths back if the supervisor is killed, once the sandbox has gone."""
+        awaited = [os.pidfd_open(os.getpid()), os.pidfd_open(keeper)]
+        self._sweeper = os.fork()
+        if self._sweeper == 0:
+            try:
+                os.setsid()  # a signal to the whole job must not reach it
+                process.close_all_but(awaited)
+                process.forget_launch("capwrap-sweeper")
+                for pidfd in awaited:
+                    events.await_exit(pidfd)
+                self.take_back()
+            finally:
+                os._exit(0)
+        for pidfd in awaited:
+            os.close(pidfd)
 
     def _make(self, path: str, folder: bool) -> None:
         with _Parent(path) as (fd, name):

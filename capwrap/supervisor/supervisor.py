@@ -43,7 +43,7 @@ class Supervisor:
         prepared, ledger = self.prepared, self.books.ledger
         ledger.append([("start", self._opening())])
         prepared.store.register(self.session, ledger.path, prepared.request.options.name)
-        self._creations.make(prepared.task.creations)
+        self._creations.make(prepared.task.creations, self._sandbox.pid)
         self._home = StoredHome(self._host.home_store) if self._host.home_store else None
         self.transition(prepared.first)
         command.check_permitted(prepared, self.books)

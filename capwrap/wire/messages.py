@@ -15,7 +15,7 @@ MAY_SEND: dict[tuple[str, str], dict[str, int]] = {
     (CALLER, SUPERVISOR): {"launch": 4, "signal": 0},
     (SUPERVISOR, CALLER): {"started": 0, "refused": 0, "finished": 0},
     (SUPERVISOR, KEEPER): {"apply": 0, "start": 3, "signal": 0, "end": 0},
-    (KEEPER, SUPERVISOR): {"done": 0, "failed": 0, "stopped": 0, "restored": 0, "exited": 0},
+    (KEEPER, SUPERVISOR): {"forked": 1, "done": 0, "failed": 0, "stopped": 0, "restored": 0, "exited": 0},
     (KEEPER, INIT): {"start": 250, "signal": 0},
     (INIT, KEEPER): {"ready": 1, "done": 0, "failed": 0, "stopped": 0, "exited": 0},
 }
