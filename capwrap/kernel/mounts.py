@@ -70,11 +70,11 @@ def mount_setattr(tree: int, on: str, attr_set: int, attr_clr: int = 0, recursiv
     call("mount_setattr", tree, "", flags, attributes, len(attributes), on=on)
 
 
-def umount(folder: int, name: str, on: str) -> None:
-    """A plain unmount. It fails with EBUSY while any reference lives, so success proves that none does."""
+def umount(folder: int, name: str, on: str, flags: int = 0) -> None:
+    """A plain unmount fails with EBUSY while any reference lives, so success proves that none does."""
     os.fchdir(folder)
     try:
-        call("umount2", name, UMOUNT_NOFOLLOW, on=on)
+        call("umount2", name, UMOUNT_NOFOLLOW | flags, on=on)
     finally:
         os.chdir("/")
 

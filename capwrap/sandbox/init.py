@@ -116,7 +116,10 @@ def _lower(limit: int, value: int) -> None:
     soft, hard = (
         value if now == resource.RLIM_INFINITY else min(now, value) for now in resource.getrlimit(limit)
     )
-    resource.setrlimit(limit, (soft, hard))
+    try:
+        resource.setrlimit(limit, (soft, hard))
+    except (OSError, ValueError) as error:
+        raise CapwrapError(f"cannot set a limit of {value}: {error}") from None
 
 
 def _execute(command: Command) -> int:

@@ -35,12 +35,17 @@ class Tree:
         self._attic = attic
         self._attached: dict[str, tuple[int, int]] = {}
         self._parked: dict[str, list[str]] = {}  # superseded mounts that were still in use, by their path
+        self._adrift: set[str] = set()  # paths with a superseded mount that cannot be taken back
         self._pinned: dict[str, tuple[int, int] | None] = {}
 
     def apply(self, plan: Plan) -> None:
         """Any error leaves the mounts half changed, and must end the session."""
         old, steps = self.plan, changes(self.plan, plan)
         for mount in steps.narrow:
+            if mount.path in self._adrift:
+                raise CapwrapError(
+                    f"{mount.path} was replaced while open, and its old file cannot be revoked"
+                )
             self._set_rights(mount, widening=False)
         for mount in steps.remove:
             self._remove(mount)
@@ -104,10 +109,22 @@ class Tree:
         except OSError as error:
             if error.errno != errno.EBUSY:
                 raise
-            stale = mounts.open_path(self._attic.root, mount.path)
-            self._parked.setdefault(mount.path, []).append(self._attic.keep(stale, mount.folder))
-            os.close(stale)
+            self._park(mount)
         del self._attached[mount.path]
+
+    def _park(self, mount: Mount) -> None:
+        stale = mounts.open_path(self._attic.root, mount.path)
+        try:
+            name = self._attic.keep(stale, mount.folder)
+            self._parked.setdefault(mount.path, []).append(name)
+        except FileNotFoundError:
+            # The kernel will not move the mount of a deleted name, so it can only be let go. That gives
+            # nothing of the host's away, unless the file lives on under another name.
+            if os.fstat(stale).st_nlink:
+                self._adrift.add(mount.path)
+            self._unmount(mount.path, mounts.MNT_DETACH)
+        finally:
+            os.close(stale)
 
     def _sources(self, wanted: list[Mount]) -> Iterator[tuple[Mount, int | None]]:
         """Each mount with a detached tree that has its rights, valid until the next is asked for."""
@@ -115,20 +132,20 @@ class Tree:
             batch = wanted[at : at + _BATCH]
             paths = [mount.source or mount.path for mount in batch if mount.kind in (BIND, HOME, DEVICE)]
             clones = dict(zip(paths, self._attic.clone_from_host(paths), strict=True))
-            for mount in batch:
-                source = (
-                    clones[mount.source or mount.path]
-                    if mount.kind in (BIND, HOME, DEVICE)
-                    else self._make(mount)
-                )
-                if source is None and mount.kind == HOME:
-                    raise CapwrapError(f"the private home {mount.source} has gone")
-                if source is None or not self._is_as_planned(mount, source):
-                    yield mount, None
-                else:
-                    mounts.mount_setattr(source, mount.path, _attributes(mount), recursive=True)
-                    yield mount, source
-                if source is not None:
+            try:
+                for mount in batch:
+                    if mount.kind not in (BIND, HOME, DEVICE):
+                        clones[mount.path] = self._make(mount)
+                    source = clones[mount.source if mount.kind == HOME else mount.path]
+                    if source is None and mount.kind == HOME:
+                        raise CapwrapError(f"the private home {mount.source} has gone")
+                    if source is None or not self._is_as_planned(mount, source):
+                        yield mount, None
+                    else:
+                        mounts.mount_setattr(source, mount.path, _attributes(mount), recursive=True)
+                        yield mount, source
+            finally:
+                for source in filter(None, clones.values()):
                     os.close(source)
 
     def _make(self, mount: Mount) -> int | None:
@@ -209,13 +226,13 @@ class Tree:
         """Landlock rules are bound to these folders, so they must stay."""
         return (rule.path for rule in self.plan.rules if rule.where == ON_SKELETON)
 
-    def _unmount(self, path: str) -> None:
+    def _unmount(self, path: str, flags: int = 0) -> None:
         folder = mounts.open_path(self._attic.root, parent(path))
         try:
             name = path.rpartition("/")[2]
             if identity(folder, name) != self._attached[path]:
                 raise CapwrapError(f"the mount at {path} has been moved")
-            mounts.umount(folder, name, path)
+            mounts.umount(folder, name, path, flags)
         finally:
             os.close(folder)
 

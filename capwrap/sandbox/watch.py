@@ -6,7 +6,7 @@ mask vanishes and a bound file goes stale. The keeper is signalled of every such
 
 import os
 
-from capwrap.authority.resources import lineage, nearest, parent, within
+from capwrap.authority.resources import lineage, parent, within
 from capwrap.kernel import events, mounts
 from capwrap.sandbox.attic import Attic, identity
 from capwrap.sandbox.layout import BIND, Mount
@@ -35,19 +35,26 @@ class Watch:
     def mend(self) -> list[tuple[str, bool]]:
         """Each path that was mounted again, and whether the agent had more of it than it should meanwhile."""
         self._listen()  # first, so that no later change goes unnoticed
-        self._tree.pin()
+        plan, mended = self._tree.plan, []
+        # A name can go while it is being mounted. That change is signalled too, and mended next.
+        try:
+            self._tree.pin()
+        except FileNotFoundError:
+            pass
+        for mount in filter(self._is_broken, self._watched):
+            try:
+                self._mount_again(mount)
+            except FileNotFoundError:
+                continue
+            if identity(self._attic.host, mount.path):
+                mended.append((mount.path, _protects(mount, plan.outer(mount.path))))
+        return mended
+
+    def _mount_again(self, mount: Mount) -> None:
         plan = self._tree.plan
-        broken = {mount.path: mount for mount in self._watched if self._is_broken(mount)}
-        for mount in broken.values():
-            if plan.outer(mount.path).kind != BIND:
-                self._tree.retire(mount)
-        if broken:
-            self._tree.add([mount for mount in plan.mounts.values() if nearest(mount.path, broken)])
-        return [
-            (path, _protects(mount, plan.outer(path)))
-            for path, mount in broken.items()
-            if identity(self._attic.host, path)
-        ]
+        if plan.outer(mount.path).kind != BIND or self._is_mounted(mount.path):
+            self._tree.retire(mount)
+        self._tree.add([inner for inner in plan.mounts.values() if within(inner.path, mount.path)])
 
     def _listen(self) -> None:
         for path in self._folders:
@@ -66,16 +73,22 @@ class Watch:
         on_host = identity(self._attic.host, mount.path)
         if self._tree.plan.outer(mount.path).kind != BIND:
             return self._tree.attached(mount.path) != on_host
-        if not on_host:
+        if not on_host or (mounted := self._is_mounted(mount.path)) is None:
             return False
+        # A file that was replaced between its cloning and its mounting is covered by its own past.
+        stale = mount.kind == BIND and not mount.folder and identity(self._attic.root, mount.path) != on_host
+        return stale or not mounted
+
+    def _is_mounted(self, path: str) -> bool | None:
+        """None where the sandbox has no such name."""
         try:
-            folder = mounts.open_path(self._attic.root, parent(mount.path))
+            folder = mounts.open_path(self._attic.root, parent(path))
         except (FileNotFoundError, NotADirectoryError):
-            return False
+            return None
         try:
-            return not mounts.is_mount_point(folder, mount.path.rpartition("/")[2])
+            return mounts.is_mount_point(folder, path.rpartition("/")[2])
         except FileNotFoundError:
-            return False
+            return None
         finally:
             os.close(folder)
 

@@ -110,7 +110,9 @@ def test_a_variable_passes_only_when_named(box):
     env = {"DEPLOY_TOKEN": "made-up-token", "SSH_AUTH_SOCK": str(box.outside / "agent")}
     inside = Puppet.confined(box, env=env)
     assert not env.keys() & inside.value("dict(os.environ)").keys()
-    assert inside.allowed(["read('/proc/1/environ')", "open('/proc/1/mem')", "os.listdir('/proc/1/cwd')"]) == []
+    assert (
+        inside.allowed(["read('/proc/1/environ')", "open('/proc/1/mem')", "os.listdir('/proc/1/cwd')"]) == []
+    )
     assert inside.value("read('/proc/1/cmdline')").strip("\0") == "capwrap-init"
     for options in ("--env", "DEPLOY_TOKEN"), profile(box, 'env.pass = ["DEPLOY_*"]'):
         assert succeeded(box.sh("echo $DEPLOY_TOKEN $SSH_AUTH_SOCK", *options, env=env)) == "made-up-token\n"
@@ -138,4 +140,6 @@ def test_the_hosts_processes_can_be_neither_seen_nor_signalled(box):
     assert Puppet.unconfined(box).allowed(acts) == acts
     inside = Puppet.confined(box)
     assert inside.allowed(acts) == []
-    assert inside.value("{int(name) for name in os.listdir('/proc') if name.isdigit()} - {os.getpid()}") == {1}
+    assert inside.value("{int(name) for name in os.listdir('/proc') if name.isdigit()} - {os.getpid()}") == {
+        1
+    }

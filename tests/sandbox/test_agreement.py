@@ -66,13 +66,13 @@ def test_the_kernel_agrees_with_the_mediator(box, seed):
     tops = box.workspace, box.outside, box.home / "project"
     paths = [path for top in tops for path in grow(box, chance, top, 2)]
     chosen = random_profile(box, chance, paths)
-    mediator = prepare(Request(Options(profile=[chosen]), Puppet.command(box), str(box.workspace), box.env)).first
+    mediator = prepare(
+        Request(Options(profile=[chosen]), Puppet.command(box), str(box.workspace), box.env)
+    ).first
     inside = Puppet.confined(box, "-p", chosen)
 
     answers = {
-        (action, str(path)): kernel_allows(inside, action, path)
-        for path in paths
-        for action in ACTIONS
+        (action, str(path)): kernel_allows(inside, action, path) for path in paths for action in ACTIONS
     }
     asked = {act: answer for act, answer in answers.items() if answer is not None}
     assert asked == {act: mediator.judge(mediator.candidate(*act), time.time()).granted for act in asked}

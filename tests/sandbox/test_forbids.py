@@ -85,7 +85,9 @@ def test_a_forbid_on_an_absent_path_is_reported_at_launch_and_again_if_it_appear
     assert {record["path"] for record in records(box, "change")} == appeared
 
 
-@pytest.mark.parametrize(("action", "act"), [("read", "read('a/secret')"), ("write", "open('a/secret', 'a')")])
+@pytest.mark.parametrize(
+    ("action", "act"), [("read", "read('a/secret')"), ("write", "open('a/secret', 'a')")]
+)
 def test_a_file_that_the_host_replaces_is_covered_again_and_the_exposure_recorded(box, action, act):
     secret = box.write("a/secret", "first")
     inside = Puppet.confined(box, *profile(box, f'forbid.{action} = ["a/secret"]'))
@@ -111,6 +113,22 @@ def test_a_granted_file_that_the_host_replaces_is_bound_again_with_the_same_righ
     inside = Puppet.confined(box, "--read", file)
     inside.do(f"held = open('{file}')")
     os.replace(box.write(box.outside / "draft", "second"), file)
-    assert eventually(lambda: inside.attempt(f"text = read('{file}'); os.stat('/' if text == 'second' else '')") == OK)
+    assert eventually(lambda: inside.text(file) == "second")
     assert inside.attempt(f"write('{file}')") == "EROFS"
     assert inside.finish() == ""
+
+
+def test_a_session_outlasts_a_host_that_keeps_replacing_and_deleting_its_files(box):
+    files = [box.write(path, "first") for path in (box.outside / "file", "secret", "fixed", "a/secret")]
+    options = profile(box, 'forbid = { read = ["secret", "a/secret"], write = ["fixed"] }')
+    inside = Puppet.confined(box, *options, "--read", files[0])
+    for turn in range(100):
+        for file in files:
+            if turn % 2:
+                file.unlink()
+            os.replace(box.write(box.root / "draft", str(turn)), file)
+    assert eventually(lambda: inside.text(files[0]) == inside.text("fixed") == str(turn))
+    assert eventually(
+        lambda: not inside.allowed(["read('secret')", "read('a/secret')", "open('fixed', 'a')"])
+    )
+    inside.finish()

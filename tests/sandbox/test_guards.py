@@ -59,7 +59,12 @@ def test_capwraps_state_is_out_of_reach_under_a_broader_or_an_exact_grant(box):
 def test_a_ledger_in_the_workspace_is_out_of_reach(box):
     box.mkdir("logs")
     inside = Puppet.confined(box, "--ledger", "logs/ledger")
-    acts = ["read('logs/ledger')", "write('logs/ledger')", "os.unlink('logs/ledger')", "os.rename('logs', 'x')"]
+    acts = [
+        "read('logs/ledger')",
+        "write('logs/ledger')",
+        "os.unlink('logs/ledger')",
+        "os.rename('logs', 'x')",
+    ]
     assert inside.allowed([*acts, "write('logs/other')"]) == ["write('logs/other')"]
     inside.finish()
     succeeded(box.capwrap("verify", "logs/ledger"))

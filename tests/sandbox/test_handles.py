@@ -39,7 +39,9 @@ def test_dot_dot_from_a_folder_handle_leads_nowhere(box):
     box.symlink(box.outside / "given/link", "../neighbour")
     inside = Puppet.confined(box, "--fd", f"data=write:{box.outside}/given")
     inside.do(f"{HANDLE}; os.open('file', os.O_RDWR, dir_fd=fd); os.mkdir('new', dir_fd=fd)")
-    acts = [f"os.open('{path}', os.O_RDONLY, dir_fd=fd)" for path in ("..", "../neighbour", "link", "../1/etc")]
+    acts = [
+        f"os.open('{path}', os.O_RDONLY, dir_fd=fd)" for path in ("..", "../neighbour", "link", "../1/etc")
+    ]
     assert inside.allowed([*acts, "os.chmod('..', 0o700, dir_fd=fd)", "os.mkdir('../new', dir_fd=fd)"]) == []
     assert sorted(os.listdir(box.outside)) == ["given", "neighbour"]
     assert (box.outside / "given/new").is_dir()
@@ -55,9 +57,7 @@ def test_a_handle_that_would_reach_a_protected_path_is_refused(box):
     assert not (box.workspace / "ran").exists()
 
 
-def test_a_folder_as_stdin_is_refused(box):
-    folder = os.open(box.outside, os.O_RDONLY)
-    result = box.sh("touch ran", stdin=folder)
-    os.close(folder)
-    assert (result.returncode, "stdin is a folder" in result.stderr) == (125, True)
+def test_a_folder_as_a_standard_stream_is_refused(box):
+    source = "import capwrap, os; capwrap.run(['touch', 'ran'], stdin=os.open('../outside', os.O_RDONLY))"
+    assert "stdin is a folder" in box.host(box.python, "-c", source).stderr
     assert not (box.workspace / "ran").exists()

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from capwrap.kernel.namespaces import has_own_pid_max
 from tests.support.confinement import OK, Puppet, profile
 from tests.support.requirements import unavailable
-from capwrap.kernel.namespaces import has_own_pid_max
 
 SLEEPERS = "for _ in range({}): os.posix_spawn('/bin/sleep', ['sleep', '60'], {{}})"
 

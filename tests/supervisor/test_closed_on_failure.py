@@ -92,7 +92,9 @@ def test_a_kernel_without_landlock_costs_one_line_and_a_record_unless_something_
 def test_a_grant_that_cannot_be_recorded_is_not_made(box, room):
     """With 2000 bytes the first record fits, and the capabilities do not."""
     succeeded(box.run("true"))
-    result = box.run("touch", "ran", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
+    result = box.run(
+        "touch", "ran", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+    )
     assert result.returncode == 125
     assert "cannot write the ledger" in result.stderr
     assert len(records(box, "start")) == bool(room)

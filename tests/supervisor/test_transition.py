@@ -1,17 +1,19 @@
 """Granting and revoking in a running sandbox, through `Supervisor.transition`."""
 
 import inspect
+import os
 import socket
 import subprocess
 
 import pytest
 
 from tests.support.box import succeeded
-from tests.support.confinement import OK, Puppet, conductor, profile, records
+from tests.support.confinement import OK, Puppet, conductor, eventually, profile, records
 
 STATES = """
 start = "none"
-states.none = { next = ["reading"] }
+states.none = { next = ["reading", "file"] }
+states.file = { write = ["../outside/file"] }
 states.reading = { read = ["../outside"], next = ["writing"] }
 states.writing = { write = ["../outside"], next = ["none"] }
 """
@@ -42,16 +44,24 @@ def test_a_path_is_granted_to_a_running_command_and_revoked(box, session):
     inside, move = session
     acts = ["read('../outside/file')", "write('../outside/file')"]
     assert inside.allowed(acts) == []
-    for state, count in ("reading", 1), ("none", 0), ("reading", 1), ("writing", 2), ("reading", 1), ("none", 0):
+    for state, count in (
+        ("reading", 1),
+        ("none", 0),
+        ("reading", 1),
+        ("writing", 2),
+        ("reading", 1),
+        ("none", 0),
+    ):
         box.write(box.outside / "file", "original")
         assert move(state) == OK
         assert inside.allowed(acts) == acts[:count], state
         assert (box.outside / "file").read_text() == ("changed" if state == "writing" else "original")
-    assert inside.attempt("os.stat('../outside')") == "ENOENT"
+    assert inside.attempt("os.stat('../outside/file')") == "ENOENT"
     assert inside.finish() == ""
     ledger = max((box.state / "capwrap/ledgers").iterdir())
     succeeded(box.capwrap("verify", ledger))
-    assert len(records(box, "revoke")) >= 3
+    revoked = [(record["action"], record["resource"]) for record in records(box, "revocation")]
+    assert revoked == [(action, str(box.outside)) for action in ("read", "write", "read")]
 
 
 @pytest.mark.parametrize("state", ["reading", "none"])
@@ -63,6 +73,21 @@ def test_a_revocation_that_an_open_file_would_outlive_ends_the_session(box, sess
     assert "busy" in move(state)
     assert not command.is_running()
     assert inside.process.wait(10) == 125
+
+
+@pytest.mark.parametrize(("old", "refusal"), [("deleted", ""), ("renamed", "busy"), ("linked", "be revoked")])
+def test_an_open_file_that_the_host_replaced_stops_a_revocation_if_it_still_has_a_name(
+    box, session, old, refusal
+):
+    inside, move = session
+    file = box.outside / "file"
+    assert move("file") == OK
+    inside.do(f"held = open('{file}', 'a')")
+    if old != "deleted":
+        (os.rename if old == "renamed" else os.link)(file, box.outside / "backup")
+    os.replace(box.write(box.outside / "draft", "second"), file)
+    assert eventually(lambda: inside.text(file) == "second")
+    assert (refusal or OK) in move("none")
 
 
 def test_with_a_full_ledger_a_grant_is_refused_and_a_revocation_goes_ahead(box, session):

@@ -65,6 +65,10 @@ class Puppet:
         assert outcome == OK, f"{expression}: {outcome}"
         return value
 
+    def text(self, path):
+        """A file's content, or None if it cannot be read."""
+        return self._ask("eval", f"read({str(path)!r})")[1]
+
     def processes(self):
         """The session's processes as the host sees them."""
         supervisor = psutil.Process(self.process.pid)
