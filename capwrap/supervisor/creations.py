@@ -49,6 +49,7 @@ class Creations:
                 os.setsid()  # a signal to the whole job must not reach it
                 process.close_all_but(awaited)
                 process.forget_launch("capwrap-sweeper")
+                process.forbid_dumping()  # it is a copy of the supervisor, secrets and all
                 for pidfd in awaited:
                     events.await_exit(pidfd)
                 self.take_back()
