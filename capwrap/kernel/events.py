@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import select
 import signal
 import struct
 import time
@@ -46,6 +47,12 @@ def timerfd(deadline: float) -> int:
 def set_timer(fd: int, deadline: float) -> None:
     """Move a timer's deadline, and forget that it fired. A deadline of 0 never comes."""
     call("timerfd_settime", fd, TFD_TIMER_ABSTIME, words(0, 0, int(deadline), int(deadline % 1 * 1e9)), None)
+
+
+def await_exit(pidfd: int) -> None:
+    poll = select.poll()
+    poll.register(pidfd, select.POLLIN)
+    poll.poll()
 
 
 def notify_on_change(folder: int) -> None:
