@@ -21,7 +21,7 @@ def passable(state: WorkflowState) -> WorkflowState:
 
 
 def confined(state: WorkflowState, limit: WorkflowState, peer: bool) -> WorkflowState:
-    """A peer keeps what it needs in order to run at all, and may pass a request on: the chain goes with it."""
+    """A peer keeps what it needs to run at all, and may pass a request on: the chain goes with it."""
     own = [need for need in state.needs if peer and (need.runtime or need.resource.startswith(WORKER))]
     asked = [need for need in state.needs if need not in own]
     shared = [each for need, held in _pairs(asked, limit.needs) for each in _intersection(need, held)]

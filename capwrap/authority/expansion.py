@@ -147,7 +147,7 @@ def _allow(asked: Need, evidence: Denial, rules: GateRules) -> Ruling:
     named = Need(evidence.action, evidence.resource, GATE)
     if named.action == asked.action:
         exact = scopes.exactly(*named[:2], evidence.arguments)
-        # An act that no pattern spells alone, such as one with a `*` in it, keeps the bounds that were asked for.
+        # An act that no pattern spells alone, as one with a `*` in it, keeps the bounds asked for.
         named = named._replace(arguments=asked.arguments if exact is None else exact)
     if not (allowance := _allowance(named, rules)):
         return Ruling(REQUIRE_HUMAN, "it lies outside [expand]", asked, evidence.seq)

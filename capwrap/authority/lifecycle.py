@@ -46,7 +46,7 @@ class Standing(NamedTuple):
         return min((need.until for need in self._needs() if need.until and now < need.until), default=None)
 
     def advanced(self, state: WorkflowState, now: float, by_operator: bool) -> "Standing":
-        """The operator's revocations last for the session. What the agent dropped, the operator gives back."""
+        """A revocation lasts for the session. What the agent dropped, the operator gives back."""
         revoked = tuple(rule for rule in self.revoked if not (by_operator and rule.origin == DROPPED))
         return Standing(
             state, now, self.expiry, (), tuple(r._replace(lifted=()) for r in revoked), self.opened
@@ -60,7 +60,7 @@ class Standing(NamedTuple):
         return self._replace(revoked=tuple(dict.fromkeys([*earlier, rule])))
 
     def with_need(self, need: Need) -> "Standing":
-        """Add what the gate or a person granted. It shows through a revocation of the same thing or a wider one."""
+        """Add what the gate or a person granted. It shows through a revocation that covers it."""
         lift = ((need.action, need.resource),)
         revoked = tuple(
             r._replace(lifted=r.lifted + lift) if _stops(r, *lift[0]) else r for r in self.revoked

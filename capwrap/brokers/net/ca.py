@@ -8,7 +8,9 @@ import os
 import threading
 from typing import TYPE_CHECKING
 
-from capwrap.brokers.net import certificates, p256
+from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, PrivateFormat
+
+from capwrap.brokers.net import certificates
 
 if TYPE_CHECKING:
     import ssl
@@ -19,9 +21,9 @@ _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 class SessionCA:
     def __init__(self) -> None:
-        self._key = p256.random_scalar()
-        self._party = certificates.Party(f"capwrap session {os.urandom(8).hex()}", p256.public_key(self._key))
-        self.certificate_pem = certificates.authority(self._party, lambda body: p256.sign(self._key, body))
+        self._key = certificates.new_key()
+        self._certificate = certificates.authority(f"capwrap session {os.urandom(8).hex()}", self._key)
+        self.certificate_pem = self._certificate.public_bytes(Encoding.PEM).decode()
         self._contexts: dict[str, ssl.SSLContext] = {}
         self._lock = threading.Lock()
 
@@ -46,21 +48,9 @@ class SessionCA:
 
     def _leaf(self, host: str, password: bytes) -> bytes:
         """A certificate and its encrypted key, in PEM."""
-        from cryptography.hazmat.primitives import hashes
-        from cryptography.hazmat.primitives import serialization as form
-        from cryptography.hazmat.primitives.asymmetric import ec, utils
-
-        signer, key = (
-            ec.derive_private_key(self._key, ec.SECP256R1()),
-            ec.generate_private_key(ec.SECP256R1()),
-        )
-        certificate = certificates.server(
-            _LOOPBACK_NAMES if host in _LOOPBACK_NAMES else [host],
-            key.public_key().public_bytes(form.Encoding.X962, form.PublicFormat.UncompressedPoint),
-            self._party,
-            lambda body: utils.decode_dss_signature(signer.sign(body, ec.ECDSA(hashes.SHA256()))),
-        )
-        encryption = form.BestAvailableEncryption(password)
-        return certificate.encode() + key.private_bytes(
-            form.Encoding.PEM, form.PrivateFormat.PKCS8, encryption
+        key = certificates.new_key()
+        names = _LOOPBACK_NAMES if host in _LOOPBACK_NAMES else [host]
+        certificate = certificates.server(names, key, self._certificate, self._key)
+        return certificate.public_bytes(Encoding.PEM) + key.private_bytes(
+            Encoding.PEM, PrivateFormat.PKCS8, BestAvailableEncryption(password)
         )

@@ -1,33 +1,13 @@
-"""The session's certificates and curve arithmetic, checked by OpenSSL and cryptography."""
+"""The session's certificates, checked by OpenSSL and cryptography."""
 
 import socket
 import ssl
 
 import pytest
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, utils
-from hypothesis import example, given
-from hypothesis import strategies as st
 
-from capwrap.brokers.net import p256
 from capwrap.brokers.net.ca import SessionCA
 from tests.support.net.servers import Server, echo
-
-ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
-
-
-@given(st.integers(1, ORDER - 1), st.binary(max_size=8))
-@example(1, b"")
-@example(ORDER - 1, b"")
-@example(ORDER - 2, b"")
-def test_keys_and_signatures_agree_with_cryptography(private, message):
-    public = ec.derive_private_key(private, ec.SECP256R1()).public_key()
-    point = public.public_bytes(serialization.Encoding.X962, serialization.PublicFormat.UncompressedPoint)
-    assert p256.public_key(private) == point
-    public.verify(
-        utils.encode_dss_signature(*p256.sign(private, message)), message, ec.ECDSA(hashes.SHA256())
-    )
 
 
 def test_the_authority_signs_itself_and_can_have_none_below_it():
