@@ -41,6 +41,6 @@ def test_a_backdated_change_is_reported_however_the_command_ends(box, ending):
     assert f"{box.workspace}/.git/commondir was made or changed" in result.stderr
 
 
-def test_a_hook_written_under_a_lifted_guard_is_still_the_operators_choice(box):
+def test_a_hook_written_under_a_lifted_guard_is_not_reported(box):
     make_repository(box)
     assert reported(box, box.sh("touch .git/hooks/pre-commit", "--write", ".git/hooks")) == []
