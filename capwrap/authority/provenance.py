@@ -1,7 +1,12 @@
 """Hashes that name a derivation or a set by its content."""
 
 import json
-from hashlib import sha256
+import sys
+
+try:  # hashlib would load OpenSSL at every launch
+    sha256 = __import__("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256
+except ImportError:
+    from hashlib import sha256
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
@@ -16,4 +21,4 @@ def digest(value: object) -> str:
 
 
 def digest_bytes(data: bytes) -> str:
-    return "sha256:" + sha256(data).hexdigest()
+    return f"sha256:{sha256(data).hexdigest()}"

@@ -1,5 +1,6 @@
 """The entry point. `run` goes straight to the supervisor; every other command goes through click."""
 
+import gc
 import os
 import sys
 from typing import NoReturn
@@ -10,6 +11,7 @@ from capwrap.cli import flags
 from capwrap.profile.options import Options
 
 _INTERRUPTED = 130
+_MORE_THAN_A_LAUNCH_ALLOCATES = 100_000  # objects; collecting during imports costs time and frees nothing
 
 
 def main() -> NoReturn:
@@ -30,6 +32,7 @@ def main() -> NoReturn:
 def launch(options: Options, argv: list[str]) -> NoReturn:
     if not argv:
         raise CapwrapError("there is no command to run. Usage: capwrap run [options] -- COMMAND [ARG...]")
+    gc.set_threshold(_MORE_THAN_A_LAUNCH_ALLOCATES)
     from capwrap.supervisor.shell import run
 
     os._exit(run(options, argv))  # nothing is buffered, and the interpreter's own shutdown is slow

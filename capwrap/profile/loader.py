@@ -8,6 +8,7 @@ from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.provenance import digest_bytes
 from capwrap.profile import schema
 from capwrap.profile.documents import parse_toml, read_bytes
+from capwrap.profile.parse_cache import parse_cached
 from capwrap.profile.schema import BUILT_IN, FILE, Profile
 
 _SUFFIX = ".toml"
@@ -29,9 +30,9 @@ def built_in_names() -> list[str]:
     )
 
 
-def load(names: Iterable[str], workspace: str, home: str) -> list[Profile]:
+def load(names: Iterable[str], workspace: str, home: str, cache: str = "") -> list[Profile]:
     """`base` and the named profiles, each with its parents."""
-    loader = _Loader(workspace, home)
+    loader = _Loader(workspace, home, cache)
     return [loader.load(name, None, ()) for name in ("base", *names)]
 
 
@@ -58,8 +59,8 @@ def settings(profiles: Sequence[Profile], pick: Callable[[Profile], _Value | Non
 
 
 class _Loader:
-    def __init__(self, workspace: str, home: str) -> None:
-        self._workspace, self._home = workspace, home
+    def __init__(self, workspace: str, home: str, cache: str) -> None:
+        self._workspace, self._home, self._cache = workspace, home, cache
         self._built_in = built_in_folder()
         self._loaded: dict[str, Profile] = {}
 
@@ -74,7 +75,9 @@ class _Loader:
         if len(chain) > _DEEPEST:
             raise CapwrapError(f"{where}profiles extend one another more than {_DEEPEST} deep")
         data = read_bytes(path, where + shown)
-        profile = schema.parse(parse_toml(data, shown), path, digest_bytes(data), author)
+        digest, cached = digest_bytes(data), author == BUILT_IN and self._cache
+        table = parse_cached(data, digest, shown, self._cache) if cached else parse_toml(data, shown)
+        profile = schema.parse(table, path, digest, author)
         parents = tuple(self.load(each, profile, (*chain, profile)) for each in profile.extends)
         self._loaded[real] = profile._replace(parents=parents)
         return self._loaded[real]

@@ -78,7 +78,7 @@ class _Compiler:
         self._survey = survey = Survey(workspace, "")
         self._home = environment.settle_home(environ, survey)
         self._chosen = loader.load(
-            [*(options.profile or _automatic(request.argv)), *options.with_], workspace, survey.home
+            [*(options.profile or _automatic(request.argv)), *options.with_], workspace, survey.home, cache
         )
         self._services = Services(environ, survey, cache)
         self._profiles = [self._services.adopt(profile) for profile in loader.flatten(self._chosen)]

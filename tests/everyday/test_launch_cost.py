@@ -1,0 +1,28 @@
+"""What a launch leaves out in order to be quick. Nothing here is timed."""
+
+from tests.support.box import CAPWRAP, succeeded
+
+SLOW = {"asyncio", "click", "dataclasses", "hashlib", "psutil", "pyseccomp", "ssl", "subprocess", "tomllib"}
+
+
+def imported_by_a_launch(box):
+    result = box.host(box.python, "-X", "importtime", CAPWRAP, "run", "--", "true")
+    succeeded(result)
+    return {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+
+
+def test_slow_modules_are_imported_only_to_fill_the_caches(user_box):
+    assert {"pyseccomp", "tomllib"} <= imported_by_a_launch(user_box)
+    succeeded(user_box.run("true"))
+    assert not SLOW & imported_by_a_launch(user_box)
+
+
+def test_damaged_caches_are_made_again(user_box):
+    for _ in range(2):
+        succeeded(user_box.run("true"))
+    kept = {path: path.read_bytes() for path in (user_box.state / "capwrap/cache").iterdir()}
+    assert {path.name.partition("-")[0] for path in kept} == {"profile", "seccomp"}
+    for path, content in kept.items():
+        path.write_bytes(content[: len(content) // 2])
+    assert succeeded(user_box.run("echo", "ran")) == "ran\n"
+    assert {path: path.read_bytes() for path in kept} == kept
