@@ -13,13 +13,25 @@ PRIVATE_DEV = "private:dev"
 PRIVATE_PROC = "private:proc"
 PRIVATE_ETC = "private:etc"  # the session's own passwd, group, hosts and resolver settings
 PRIVATE_GIT = "private:git"  # the user's git identity and harmless git settings
-PRIVATE = (PRIVATE_HOME, PRIVATE_TMP, PRIVATE_SHM, PRIVATE_DEV, PRIVATE_PROC, PRIVATE_ETC, PRIVATE_GIT)
+PRIVATE_CAPWRAP = "private:capwrap"  # the `capwrap` command inside, and its socket to the supervisor
+PRIVATE = (
+    PRIVATE_HOME,
+    PRIVATE_TMP,
+    PRIVATE_SHM,
+    PRIVATE_DEV,
+    PRIVATE_PROC,
+    PRIVATE_ETC,
+    PRIVATE_GIT,
+    PRIVATE_CAPWRAP,
+)
 
 # All that `private:dev` holds.
 DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 DEVICE_NAMES = (*DEVICES, "pts", "ptmx", "fd", "stdin", "stdout", "stderr")
 
 CREDENTIAL = "credential:"
+WORKER = "worker:"
+TOOL = "tool:"
 
 FILE_ACTIONS = ("read", "write", "execute")
 
