@@ -20,6 +20,7 @@ from capwrap.sandbox import descriptors, init
 from capwrap.sandbox.attic import Attic, clone
 from capwrap.sandbox.layout import Plan
 from capwrap.sandbox.link import Command, Link, Message, describe
+from capwrap.sandbox.news import News
 from capwrap.sandbox.tree import Tree
 from capwrap.sandbox.watch import Watch
 
@@ -30,7 +31,7 @@ _NO_NAMESPACES = (
 
 
 def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoReturn:
-    init_pid = 0
+    init_pid, news = 0, News(supervisor)
     try:
         _leave_supervisor([supervisor, brokers, to_init, from_init])
         _enter_namespaces()
@@ -42,16 +43,17 @@ def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoR
         from_init.close()
         supervisor.send("forked", {}, [pidfd := os.pidfd_open(init_pid)])
         os.close(pidfd)
-        last_words = _Keeper(supervisor, brokers, to_init).serve()
+        last_words = _Keeper(supervisor, brokers, to_init, news).serve()
     except BaseException as error:
         last_words = "failed", {"message": describe(error)}
     try:
         if init_pid:  # once init is reaped, the kernel has ended every process in its namespace
             os.kill(init_pid, signal.SIGKILL)
             os.waitpid(init_pid, 0)
-        supervisor.send(*last_words)
         if last_words[1].get("expired"):
             os.kill(os.getppid(), signal.SIGCONT)
+        news.send(wait=True)
+        supervisor.send(*last_words)
     finally:
         os._exit(0)
 
@@ -79,8 +81,9 @@ def _enter_namespaces() -> None:
 
 
 class _Keeper:
-    def __init__(self, supervisor: Link, brokers: Link, to_init: Link) -> None:
+    def __init__(self, supervisor: Link, brokers: Link, to_init: Link, news: News) -> None:
         self._supervisor, self._brokers, self._init = supervisor, brokers, to_init
+        self._news = news
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         namespaces.raise_loopback()
@@ -98,7 +101,9 @@ class _Keeper:
     def serve(self) -> tuple[str, dict[str, Any]]:
         """Work until the sandbox is to end, and return what to tell the supervisor once it has."""
         while True:
-            for fd, _ in self._poll.poll():
+            room = select.POLLOUT if self._news.waiting else 0
+            self._poll.modify(self._supervisor.fileno(), select.POLLIN | room)
+            for fd, ready in self._poll.poll():
                 if fd == self._timer:
                     return "exited", {"expired": True}
                 if fd == self._changes:
@@ -110,7 +115,9 @@ class _Keeper:
                     kind, body, _ = self._hear_init("stopped", "exited")
                     if kind == "exited":
                         return kind, body
-                    self._supervisor.send(kind, body)
+                    self._news.tell(kind, body)
+                elif ready == select.POLLOUT:
+                    self._news.send()
                 elif not (message := self._supervisor.receive()) or message[0] == "end":
                     return "exited", {"code": 128 + signal.SIGKILL}
                 else:
@@ -163,7 +170,7 @@ class _Keeper:
 
     def _mend(self) -> None:
         for path, exposed in self._watch.mend():
-            self._supervisor.send("restored", {"path": path, "exposed": exposed})
+            self._news.tell("restored", {"path": path, "exposed": exposed})
 
     def _hear_init(self, *expected: str) -> Message:
         message = self._init.receive()

@@ -132,3 +132,27 @@ def test_a_session_outlasts_a_host_that_keeps_replacing_and_deleting_its_files(b
         lambda: not inside.allowed(["read('secret')", "read('a/secret')", "open('fixed', 'a')"])
     )
     inside.finish()
+
+
+def test_masks_are_mended_while_the_supervisor_is_stopped(user_box):
+    secret = user_box.write("secret", "first")
+    inside = Puppet.confined(user_box, *profile(user_box, 'forbid.read = ["secret"]'))
+    supervisor = inside.processes()["supervisor"]
+    supervisor.suspend()
+    for _ in range(400):  # more reports than the keeper's socket holds
+        os.replace(user_box.write("draft", "replaced"), secret)
+        assert any(inside.text("secret") is None for _ in range(100_000))
+    supervisor.resume()
+    assert "was replaced from outside" in inside.finish()
+
+
+@pytest.mark.parametrize("kind", ["folder", "symlink"])
+def test_a_mask_follows_the_host_to_another_kind_of_object(box, kind):
+    secret = box.write("secret", "first")
+    box.write("target/file", "second")
+    inside = Puppet.confined(box, *profile(box, 'forbid.read = ["secret"]'))
+    secret.unlink()
+    os.rename(box.symlink("link", "target") if kind == "symlink" else box.workspace / "target", secret)
+    assert eventually(lambda: records(box, "exposure"))
+    assert inside.text("secret/file") is None
+    inside.finish()

@@ -10,6 +10,15 @@ from tests.support.box import succeeded
 from tests.support.confinement import Puppet, eventually, profile, records, snapshot
 
 DAEMON = "os.posix_spawn('/bin/sleep', ['sleep', '60'], {}, setsid=True, setsigmask=range(1, 32))"
+# Each stop of the command is news for the supervisor. Unread, this much would fill the keeper's socket.
+FLICKER = """
+if os.fork() == 0:
+    import signal, time
+    for number in [signal.SIGSTOP, signal.SIGCONT] * 1000:
+        os.kill(os.getppid(), number)
+        time.sleep(0.0002)
+    os._exit(0)
+"""
 
 
 def is_gone(process):
@@ -57,6 +66,7 @@ def test_the_ttl_ends_everything_with_124(user_box, stopped):
     family = supervisor.children(recursive=True)
     if stopped:
         supervisor.suspend()
+        inside.do(FLICKER)
     assert inside.process.wait(10) == 124
     assert all(map(is_gone, family))
     assert "the ttl of 2s ran out" in inside.process.stderr.read()
