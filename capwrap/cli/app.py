@@ -1,6 +1,7 @@
 """The click group that holds every command."""
 
 import os
+import shutil
 import sys
 
 import click
@@ -60,13 +61,20 @@ for _command in (explain.explain, why.why, doctor.doctor, *profiles.COMMANDS, *l
     app.add_command(_command)
 
 
+def _way_out(arguments: list[str]) -> str:
+    first = next((word for word in arguments if word != "--"), "")
+    if first in app.commands:
+        return f"See capwrap {first} --help"
+    return f"To confine it: capwrap run -- {first} ..." if shutil.which(first) else "See capwrap --help"
+
+
 def dispatch(arguments: list[str]) -> int:
     try:
         status = app.main(arguments, "capwrap", _COMPLETE, standalone_mode=False)
         sys.stdout.flush()
         return int(status or 0)
     except click.ClickException as error:
-        raise CapwrapError(" ".join(error.format_message().split()) + " See --help") from None
+        raise CapwrapError(f"{' '.join(error.format_message().split())} {_way_out(arguments)}") from None
     except click.Abort:
         raise KeyboardInterrupt from None
     except BrokenPipeError:  # as in `capwrap log | head`

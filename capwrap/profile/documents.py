@@ -41,6 +41,15 @@ def peek(path: str, size: int = 1 << 20) -> bytes:
         os.close(fd)
 
 
+def as_path(text: str) -> str:
+    """A file's text as a path. Where the locale has no such letters, the file's own bytes are the name."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode(errors="surrogateescape"))
+    return text
+
+
 def decode(data: bytes, shown: str) -> str:
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise CapwrapError(f"{shown}: the file is UTF-16; save it as UTF-8")
@@ -131,13 +140,9 @@ class Table:
         if "\0" in value:
             self.fail(key, "a value holds a NUL character")
         try:
-            spelt = value.encode(errors="surrogateescape")
+            value.encode(errors="surrogateescape")
         except UnicodeEncodeError:
             self.fail(key, "a value is not valid Unicode")
-        try:
-            os.fsencode(value)
-        except UnicodeEncodeError:  # the locale has no such letter, so take the file's own bytes
-            return os.fsdecode(spelt)
         return value
 
     def positive(self, key: str) -> int | None:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.provenance import digest_bytes
 from capwrap.profile import schema
-from capwrap.profile.documents import parse_toml, read_bytes
+from capwrap.profile.documents import as_path, parse_toml, read_bytes
 from capwrap.profile.schema import BUILT_IN, FILE, Profile
 
 _SUFFIX = ".toml"
@@ -65,7 +65,7 @@ class _Loader:
 
     def load(self, name: str, child: Profile | None, chain: tuple[Profile, ...]) -> Profile:
         where = f"{child.name}: extends: " if child else ""
-        path, shown, author = self._find(name, child, where)
+        path, shown, author = self._find(as_path(name), child, where)
         real = os.path.realpath(path) if author == FILE else path
         if real in self._loaded:
             return self._loaded[real]

@@ -11,6 +11,7 @@ from capwrap.authority import globs
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.resources import within
 from capwrap.profile import matching, templates
+from capwrap.profile.documents import as_path
 from capwrap.profile.schema import DISCOVERED, FLAG, LITERAL, Entry
 from capwrap.profile.survey import Found, Survey
 
@@ -38,6 +39,7 @@ def spellings(entry: Entry, parameters: templates.Parameters, survey: Survey) ->
     fence = _fence(parts[0], survey) if parts[1:] else None
 
     def absolute(text: str, base: str) -> str:
+        text = as_path(text)
         return survey.as_stored(base + text[1:] if in_home else os.path.join(base, text))
 
     base = survey.home if in_home else survey.workspace
@@ -51,7 +53,7 @@ def spellings(entry: Entry, parameters: templates.Parameters, survey: Survey) ->
 
 def _fence(prefix: str, survey: Survey) -> str:
     folder, _ = matching.fixed_part(prefix[: prefix.rfind("/") + 1])
-    found = survey.find(survey.as_stored(survey.absolute(folder)))
+    found = survey.find(survey.as_stored(survey.absolute(as_path(folder))))
     return survey.workspace if leaves_workspace(found, survey) else found.path
 
 

@@ -168,3 +168,8 @@ def test_a_mistaken_command_exits_125_with_one_line(cli, line):
     result = cli(line)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (125, "", 1)
     assert result.stderr.startswith("capwrap: ")
+
+
+def test_a_program_given_without_run_gets_the_way_to_run_it(cli):
+    assert "capwrap run -- ls" in cli("-- ls -l").stderr
+    assert "capwrap why --help" in cli("why").stderr

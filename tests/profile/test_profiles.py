@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 from unicodedata import normalize
 
@@ -167,7 +168,10 @@ def test_accents_match_however_they_are_composed(project, on_disk, written, forb
 
 def test_accents_are_ordinary_in_an_ascii_locale(user_box):
     user_box.write("café", "menu")
-    user_box.write("p.toml", '[needs]\nread = ["café"]')
+    user_box.write("é.toml", '[needs]\nread = ["café"]')
+    user_box.write("p.toml", 'extends = "é.toml"\nprincipal = "José"')
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     result = user_box.run("cat", "café", options=["-p", "p.toml"], env=ascii_only)
     assert (result.stdout, result.stderr) == ("menu", "")
+    account = user_box.capwrap("explain", "--json", "-p", "p.toml", env=ascii_only).stdout
+    assert json.loads(account)["principal"] == "José"
