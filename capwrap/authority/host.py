@@ -8,6 +8,18 @@ class Limits(NamedTuple):
     processes: int | None = None
     open_files: int | None = None
     tmp_size: int | None = None
+    depth: int | None = None  # of sub-agents and peers below the first worker
+    children: int | None = None  # that one worker has at a time
+
+
+class InsideCommand(NamedTuple):
+    """The `capwrap` that a session has on its PATH."""
+
+    program: str
+    script: str
+    package: str  # where capwrap's own code appears inside
+    source: str  # and where it is on the host
+    socket: str
 
 
 class Host(NamedTuple):
@@ -20,4 +32,5 @@ class Host(NamedTuple):
     pinned: frozenset[str]  # folders and symlinks that must stay where they are
     files: Mapping[str, str]  # files made for the session, and their text
     limits: Limits
-    sockets: Mapping[str, str] = {}  # where the supervisor listens inside, and the resource that each serves
+    sockets: tuple[str, ...] = ()  # the host's Unix sockets for which the supervisor listens inside
+    inside: InsideCommand | None = None

@@ -29,6 +29,8 @@ PRIVATE = (
 DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 DEVICE_NAMES = (*DEVICES, "pts", "ptmx", "fd", "stdin", "stdout", "stderr")
 
+CONTROL_SOCKET = "/run/capwrap/control"
+
 CREDENTIAL = "credential:"
 WORKER = "worker:"
 TOOL = "tool:"

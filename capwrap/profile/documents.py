@@ -26,6 +26,20 @@ def read_bytes(path: str, shown: str) -> bytes:
     return data
 
 
+def read_plain_file(path: str, shown: str) -> bytes:
+    """The content of the regular file whose real path is `path`, even if an agent is swapping it."""
+    try:
+        fd = os.open(path, os.O_PATH)
+    except OSError as error:
+        raise CapwrapError(f"{shown}: {error.strerror}") from None
+    try:
+        if not stat.S_ISREG(os.fstat(fd).st_mode) or os.readlink(f"/proc/self/fd/{fd}") != path:
+            raise CapwrapError(f"{shown}: not a regular file")
+        return read_bytes(f"/proc/self/fd/{fd}", shown)
+    finally:
+        os.close(fd)
+
+
 def peek(path: str, size: int = 1 << 20) -> bytes:
     """The start of a regular file, or nothing. For files that an agent may have swapped for a FIFO."""
     try:

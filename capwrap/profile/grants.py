@@ -3,18 +3,18 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from capwrap.authority import resources
 from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.resources import within
 from capwrap.authority.workflow import Need
-from capwrap.profile import paths, programs, templates, toolchains
+from capwrap.profile import installation, paths, programs, templates, toolchains
 from capwrap.profile.repository import Repository
 from capwrap.profile.schema import BUILT_IN, DISCOVERED, FLAG, Entry
 from capwrap.profile.survey import Found, Survey
 
-SYMBOLS = ("@command", "@installation", "@toolchains", "@git")
+SYMBOLS = ("@command", "@capwrap", "@installation", "@toolchains", "@git")
 
 
 class MissingPath(CapwrapError):
@@ -45,7 +45,13 @@ class Grants:
         spellings = paths.spellings(entry, self._parameters, self._survey)
         return [need for spelling in spellings for need in self._spelt(entry, spelling)]
 
-    def handle(self, flag: str) -> Need:
+    def handles(self, flags: Sequence[str]) -> list[Need]:
+        names = [flag.partition("=")[0].upper() for flag in flags]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise CapwrapError(f"--fd: the name {twice} is given twice")
+        return [self._handle(flag) for flag in flags]
+
+    def _handle(self, flag: str) -> Need:
         name, _, rest = flag.partition("=")
         action, _, text = rest.partition(":")
         if not (name.isascii() and name.isidentifier() and action in ("read", "write") and text):
@@ -65,6 +71,11 @@ class Grants:
         if entry.resource == "@command":
             if self._program and (found := survey.find(self._program)).is_program:
                 yield from self._runnable(entry, found, exact=False)
+        elif entry.resource == "@capwrap":
+            yield Need(entry.action, resources.PRIVATE_CAPWRAP, entry.origin)
+            yield from self._runnable(entry, survey.find(installation.interpreter()), exact=False)
+            for path in installation.interpreters_library():
+                yield self._need(entry._replace(action="read", library=True), survey.find(path))
         elif entry.resource == "@installation":
             command = [survey.find(self._program)] if self._program else []
             for tree in (
@@ -148,12 +159,9 @@ class Grants:
             )
 
 
-def bounded(need: Need, entry: Entry, arguments: object) -> Need:
-    built_in = entry.author in (BUILT_IN, DISCOVERED)
-    return need._replace(arguments=arguments, count=entry.count, time=entry.time, built_in=built_in)
-
-
 def _absence(entry: Entry, text: str, found: Found) -> str:
+    if found.problem == errno.EPERM:  # behind a sub-agent's veil
+        return f"{entry.action} {text} is more than this session may pass on"
     if found.problem != errno.ENOENT:
         return f"{text}: {os.strerror(found.problem)}"
     if entry.action == "execute" and "/" not in text:

@@ -14,6 +14,7 @@ from capwrap.profile.schema import BUILT_IN, FILE, Profile
 _SUFFIX = ".toml"
 _DEEPEST = 50
 _Value = TypeVar("_Value")
+Reader = Callable[[str, str], bytes]  # from a path, and its name in errors
 
 
 def built_in_folder() -> str:
@@ -30,9 +31,11 @@ def built_in_names() -> list[str]:
     )
 
 
-def load(names: Iterable[str], workspace: str, home: str, cache: str = "") -> list[Profile]:
+def load(
+    names: Iterable[str], workspace: str, home: str, cache: str = "", read: Reader = read_bytes
+) -> list[Profile]:
     """`base` and the named profiles, each with its parents."""
-    loader = _Loader(workspace, home, cache)
+    loader = _Loader(workspace, home, cache, read)
     return [loader.load(name, None, ()) for name in ("base", *names)]
 
 
@@ -59,7 +62,8 @@ def settings(profiles: Sequence[Profile], pick: Callable[[Profile], _Value | Non
 
 
 class _Loader:
-    def __init__(self, workspace: str, home: str, cache: str) -> None:
+    def __init__(self, workspace: str, home: str, cache: str, read: Reader) -> None:
+        self._read = read
         self._workspace, self._home, self._cache = workspace, home, cache
         self._built_in = built_in_folder()
         self._loaded: dict[str, Profile] = {}
@@ -74,7 +78,7 @@ class _Loader:
             raise CapwrapError(f"{where}a cycle: {' -> '.join(each.name for each in chain)} -> {shown}")
         if len(chain) > _DEEPEST:
             raise CapwrapError(f"{where}profiles extend one another more than {_DEEPEST} deep")
-        data = read_bytes(path, where + shown)
+        data = (self._read if author == FILE else read_bytes)(path, where + shown)
         digest, cached = digest_bytes(data), author == BUILT_IN and self._cache
         table = parse_cached(data, digest, shown, self._cache) if cached else parse_toml(data, shown)
         profile = schema.parse(table, path, digest, author)

@@ -35,7 +35,7 @@ class Options(NamedTuple):
 
 
 # Refused, because ignoring one would leave the operator believing that it holds.
-_UNENFORCED = ("grant", "delegate", "watch")
+_UNENFORCED = ("watch",)
 
 
 def check(options: Options) -> None:
@@ -51,7 +51,7 @@ def check(options: Options) -> None:
     for flag, text in (("--name", options.name), ("--home", options.home)):
         if text is not None and not is_name(text):
             raise CapwrapError(f'{flag}: "{text}" is not a name ({NAME_RULE})')
-    for flag in ("state", "workflow", "ledger", "result"):
+    for flag in ("state", "workflow", "grant", "ledger", "result"):
         if getattr(options, flag) == "":
             raise CapwrapError(f"--{flag}: the value is empty")
 

@@ -54,8 +54,14 @@ def involved(words: list[str], environ: Mapping[str, str], survey: Survey) -> li
         if program
         else []
     )
-    given = [os.path.join(survey.workspace, word) for word in words[1:]]
-    return paths + [path for path in given if stat.S_ISREG(survey.find(path).mode)]
+    return paths + script(words, survey)
+
+
+def script(words: list[str], survey: Survey) -> list[str]:
+    """The file that an interpreter is told to run, as in `python -u server.py`. Later words name its data."""
+    first = next((word for word in words[1:] if not word.startswith("-")), "")
+    path = os.path.join(survey.workspace, first)
+    return [path] if stat.S_ISREG(survey.find(path).mode) else []
 
 
 def _needed(path: str) -> list[str]:

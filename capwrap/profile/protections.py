@@ -9,6 +9,7 @@ from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.resources import is_path, lineage, nearest
 from capwrap.authority.workflow import Forbid, Need
 from capwrap.profile import matching, paths, programs, templates
+from capwrap.profile.grants import MissingPath
 from capwrap.profile.schema import Entry
 from capwrap.profile.survey import Survey
 
@@ -50,6 +51,15 @@ class Protections:
     def guard(self, action: str, path: str, origin: str) -> Iterator[Forbid]:
         if (found := self._survey.find(path)).mode:
             yield Forbid(action, self._survey.hold(found), origin, guard=True)
+
+    def existing(self, entry: Entry) -> Iterator[str]:
+        for spelling in paths.spellings(entry, self._parameters, self._survey):
+            found = [each for path in self._named(entry, spelling) if (each := self._survey.find(path)).mode]
+            if not (found or entry.optional):
+                raise MissingPath(
+                    f'{entry.origin}: "{spelling.text}" does not exist. To skip it: optional = true'
+                )
+            yield from map(self._survey.hold, found)
 
     def _named(self, entry: Entry, spelling: paths.Spelling) -> list[str]:
         """Every reading of the text, since a forbid that missed one would fail open."""

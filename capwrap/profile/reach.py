@@ -1,16 +1,16 @@
 """`connect` and `invoke` entries, as the resources and argument rules that they stand for."""
 
 import stat
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from capwrap.authority import hosts
 from capwrap.authority.errors import CapwrapError, unknown
-from capwrap.authority.resources import CREDENTIAL
+from capwrap.authority.resources import CREDENTIAL, TOOL, WORKER
 from capwrap.authority.workflow import Forbid, Need
 from capwrap.profile import paths, templates
-from capwrap.profile.grants import MissingPath, bounded
-from capwrap.profile.schema import LITERAL, Entry
+from capwrap.profile.grants import MissingPath
+from capwrap.profile.schema import LITERAL, Entry, Profile
 from capwrap.profile.survey import Survey
 
 _Value = TypeVar("_Value")
@@ -18,15 +18,23 @@ _Value = TypeVar("_Value")
 
 class Reach:
     def __init__(
-        self, survey: Survey, parameters: templates.Parameters, credentials: Collection[str]
+        self,
+        survey: Survey,
+        parameters: templates.Parameters,
+        credentials: Collection[str],
+        workers: Collection[str],
+        profiles: Sequence[Profile],
     ) -> None:
-        self._survey, self._parameters, self._credentials = survey, parameters, credentials
+        self._survey, self._parameters = survey, parameters
+        self._declared = {CREDENTIAL: credentials, WORKER: workers}
+        self.groups = _groups(profiles)
         self.sockets: set[str] = set()  # the host's Unix sockets that some state may reach
 
     def needs(self, entry: Entry) -> list[Need]:
         resources = list(self._sockets(entry)) if _is_socket(entry) else self._resources(entry)
-        arguments = self._arguments(entry)
-        return [bounded(Need(entry.action, each, entry.origin), entry, arguments) for each in resources]
+        is_tool = entry.action == "invoke" and entry.resource.startswith(TOOL)
+        arguments = self._constraints(entry, resources) if is_tool else self._arguments(entry)
+        return [Need(entry.action, each, entry.origin, arguments=arguments) for each in resources]
 
     def forbids(self, entry: Entry) -> list[Forbid]:
         if _is_socket(entry):
@@ -43,12 +51,22 @@ class Reach:
         texts = self._filled(entry, entry.resource, _not_wild)
         if entry.action == "connect":
             return [_checked(entry, hosts.normalise, text) for text in texts]
+        if entry.resource.startswith(TOOL):
+            from capwrap.authority.tool_groups import resolve
+
+            named = [
+                _checked(entry, lambda text: resolve(text, self.groups, not declared), each) for each in texts
+            ]
+            return [resource for resources in named for resource in resources]
         for text in texts:
-            if not text.startswith(CREDENTIAL):
-                raise CapwrapError(f'{entry.origin}: "{text}" is not credential:NAME')
-            if declared and (name := text.removeprefix(CREDENTIAL)) not in self._credentials:
-                problem = unknown("credential", name, self._credentials)
-                raise CapwrapError(f"{entry.origin}: {problem}. Declare it under [credentials.{name}]")
+            kind, colon, name = text.partition(":")
+            if (known := self._declared.get(kind + colon)) is None:
+                forms = "tool:SURFACE:OPERATION, credential:NAME and worker:NAME"
+                raise CapwrapError(f'{entry.origin}: "{text}" is none of {forms}')
+            if declared and name not in known:
+                raise CapwrapError(
+                    f"{entry.origin}: {unknown(kind, name, known)}. Declare it under [{kind}s.{name}]"
+                )
         return texts
 
     def _sockets(self, entry: Entry) -> Iterator[str]:
@@ -68,6 +86,8 @@ class Reach:
     def _arguments(self, entry: Entry) -> Any:
         if entry.arguments is None:
             return None
+        if entry.resource.startswith((TOOL, WORKER)):
+            raise CapwrapError(f"{entry.origin}.arguments: {entry.resource} takes none here")
         if _is_socket(entry) or isinstance(entry.arguments, dict):
             raise CapwrapError(f'{entry.origin}.arguments: expected rules such as "GET /docs/**", on a host')
         from capwrap.authority import http_rules
@@ -77,10 +97,57 @@ class Reach:
             _checked(entry, http_rules.check, rule)
         return tuple(dict.fromkeys(rules))
 
+    def _constraints(self, entry: Entry, resources: list[str]) -> Any:
+        from capwrap.authority import tool_arguments
+
+        def place(text: str) -> str:
+            found = self._survey.find(self._survey.absolute(text))
+            if paths.leaves_workspace(found, self._survey):
+                raise ValueError(f'a symlink leads "{text}" out of the workspace, to {found.path}')
+            return self._survey.hold(found)
+
+        try:
+            bounds = tool_arguments.parse(self._filled_table(entry.arguments), place)
+            for resource in resources:
+                tool_arguments.check_bounds(resource, bounds)
+                if (entry.count or entry.time) and resource.startswith("tool:harness:"):
+                    raise ValueError(f"{resource} is fixed when the CLI starts, so it has no count or time")
+        except ValueError as error:
+            raise CapwrapError(f"{entry.origin}: {error}") from None
+        return bounds
+
+    def _filled_table(self, value: Any, rule: str = "") -> Any:
+        """Parameters work in `const`, `prefix` and `enum`. A regular expression has braces of its own."""
+        if isinstance(value, dict) and rule != "const":
+            return {key: self._filled_table(value[key], key) for key in value}
+        if rule == "enum" and isinstance(value, list):
+            filled = [
+                templates.fill(each, self._parameters) if isinstance(each, str) else [each] for each in value
+            ]
+            return [each for values in filled for each in values]
+        if rule in ("const", "prefix") and isinstance(value, str):
+            if len(texts := templates.fill(value, self._parameters)) != 1:
+                raise ValueError(f'{rule} = "{value}" takes one value. For several, use enum')
+            return texts[0]
+        return value
+
     def _filled(self, entry: Entry, template: str, quote: Callable[[str], str]) -> list[str]:
         if entry.author in LITERAL:
             return [template]
         return _checked(entry, lambda text: templates.fill(text, self._parameters, quote), template)
+
+
+def _groups(profiles: Sequence[Profile]) -> Mapping[str, tuple[str, ...]]:
+    groups: Mapping[str, tuple[str, ...]] = {}
+    for profile in profiles:
+        if profile.groups:
+            from capwrap.authority import tool_groups
+
+            try:
+                groups = tool_groups.merge([groups, tool_groups.define(profile.groups)])
+            except ValueError as error:
+                raise CapwrapError(f"{profile.name}: groups: {error}") from None
+    return groups
 
 
 def _is_socket(entry: Entry) -> bool:

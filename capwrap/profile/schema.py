@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from capwrap.authority import units
+from capwrap.authority.errors import unknown
 from capwrap.authority.host import Limits
 from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import FILE_ACTIONS
-from capwrap.profile import service_schema, templates
+from capwrap.profile import company_schema, service_schema, templates
 from capwrap.profile.documents import Table
 from capwrap.profile.options import NAME_RULE, is_name
 
@@ -24,12 +25,27 @@ _KEYS = (
     *("version", "description", "extends", "principal", "ttl", "start"),
     *("needs", "states", "forbid", "guard", "env", "limits"),
     *("credentials", "hosts", "api", "clients", "home"),
+    *("groups", "default_tools", "mcp", "workers", "labels", "expand", "irreversible", "ranks", "gate"),
 )
-_UNENFORCED_KEYS = ("expand", "mcp", "labels")
-_UNENFORCED_TERMS = ("data_labels", "delegation")
-_BOUNDS = ("arguments", "count", "time")
-_GRANT_TERMS = ("resource", "optional", "create", "library", *_BOUNDS)
-_FORBID_TERMS = ("resource", "optional", "arguments")
+_GRANT_TERMS = (
+    "resource",
+    "optional",
+    "create",
+    "library",
+    "arguments",
+    "count",
+    "time",
+    "data_labels",
+    "delegation",
+)
+_FORBID_TERMS = ("resource", "optional", "arguments", "fallback")
+_MARK_TERMS = ("resource", "optional", "arguments")
+_LABEL_TERMS = ("resource", "optional")
+_NOT_FOR = {
+    "read": ("arguments", "data_labels", "fallback"),
+    "write": ("arguments", "data_labels", "fallback"),
+    "execute": ("data_labels",),
+}
 _GUARD_TERMS = ("resource", "except", "files_only")
 
 
@@ -46,6 +62,9 @@ class Entry(NamedTuple):
     arguments: Any = None  # a tuple of patterns, or for a tool a table of constraints
     count: int | None = None  # type: ignore[assignment]
     time: int | None = None
+    delegable: bool = False
+    labels: tuple[str, ...] = ()
+    fallback: str = "error"
 
     def parameters(self) -> set[str]:
         texts = (self.resource, *(self.arguments if isinstance(self.arguments, tuple) else ()))
@@ -80,6 +99,15 @@ class Profile(NamedTuple):
     api: service_schema.Api | None
     clients: tuple[str, ...]
     home: object  # [[home]], as it was read
+    groups: Mapping[str, Any]  # likewise
+    default_tools: tuple[Entry, ...]
+    servers: tuple[company_schema.Companion, ...]
+    workers: tuple[company_schema.Companion, ...]
+    labels: Mapping[str, tuple[Entry, ...]]
+    expand: tuple[Entry, ...]
+    irreversible: tuple[Entry, ...]
+    ranks: tuple[tuple[tuple[Entry, ...], ...], ...]
+    gate: Mapping[str, Any]
     parents: tuple["Profile", ...] = ()
 
 
@@ -88,7 +116,7 @@ def parse(top: Table, path: str, content_hash: str, author: str) -> Profile:
         top.fail("", "the profile is empty")
     if (version := top.get("version", int)) not in (None, VERSION):
         top.fail("version", f"this release reads version {VERSION}, not {version}")
-    top.allow(_KEYS, _UNENFORCED_KEYS)
+    top.allow(_KEYS)
     env = top.table("env")
     env.allow(("pass", "set"))
     return Profile(
@@ -113,6 +141,17 @@ def parse(top: Table, path: str, content_hash: str, author: str) -> Profile:
         api=service_schema.api(top.table("api")),
         clients=tuple(top.texts("clients")),
         home=top.data.get("home"),
+        groups=top.table("groups").data,
+        default_tools=tuple(
+            Entry("invoke", each, top.where("default_tools"), author) for each in top.texts("default_tools")
+        ),
+        servers=tuple(company_schema.server(*each, path) for each in top.tables("mcp").items()),
+        workers=tuple(company_schema.worker(*each, path) for each in top.tables("workers").items()),
+        labels={name: _label(top.table("labels"), name, author) for name in top.table("labels").data},
+        expand=_section(top.table("expand"), author, _GRANT_TERMS),
+        irreversible=_section(top.table("irreversible"), author, _MARK_TERMS),
+        ranks=tuple(_ladder(top.table("ranks"), name, author) for name in top.table("ranks").data),
+        gate=_gate(top.table("gate")),
     )
 
 
@@ -120,6 +159,36 @@ def _state(name: str, table: Table, author: str) -> State:
     if not is_name(name):
         table.fail("", f"not a state's name ({NAME_RULE})")
     return State(_section(table, author, _GRANT_TERMS, "next"), tuple(table.texts("next")), table.where())
+
+
+def _label(table: Table, name: str, author: str) -> tuple[Entry, ...]:
+    if not is_name(name):
+        table.fail(name, f"not a label's name ({NAME_RULE})")
+    entries = (
+        entry
+        for item in table.get(name, list) or ()
+        for entry in _entries(table, name, item, author, _LABEL_TERMS)
+    )
+    return tuple(entry._replace(action="read") for entry in entries)
+
+
+def _ladder(table: Table, name: str, author: str) -> tuple[tuple[Entry, ...], ...]:
+    rungs = [rung if isinstance(rung, list) else [rung] for rung in table.get(name, list) or ()]
+    if len(rungs) < 2:
+        table.fail(name, "expected two or more tools, from narrow to broad")
+    return tuple(
+        tuple(Entry("invoke", table.checked(name, each), table.where(name), author) for each in rung)
+        for rung in rungs
+    )
+
+
+def _gate(table: Table) -> dict[str, int]:
+    table.allow(("timeout", "per_minute"))
+    settings = {
+        "timeout": table.measure("timeout", units.seconds),
+        "per_minute": table.positive("per_minute"),
+    }
+    return {key: value for key, value in settings.items() if value}
 
 
 def _section(table: Table, author: str, terms: tuple[str, ...], *others: str) -> tuple[Entry, ...]:
@@ -136,7 +205,10 @@ def _entries(section: Table, action: str, item: Any, author: str, terms: tuple[s
     if not isinstance(item, str | dict):
         section.fail(action, "an entry is a string, or a table with a resource")
     table = section.nested(action, item if isinstance(item, dict) else {})
-    table.allow(terms, _UNENFORCED_TERMS + (_BOUNDS if action in FILE_ACTIONS else ()))
+    table.allow(terms, ("arguments", "count", "fallback") if action == "execute" else ())
+    for key in _NOT_FOR.get(action, ()):
+        if key in table.data:
+            table.fail(key, f"this means nothing for {action}")
     if terms == _GUARD_TERMS and action not in FILE_ACTIONS:
         table.fail("", "only a path can be guarded")
     if isinstance(item, dict) and "resource" not in item:
@@ -150,15 +222,37 @@ def _entries(section: Table, action: str, item: Any, author: str, terms: tuple[s
         table.fail("create", "a missing path is either created or optional, not both")
     excepted = tuple(table.texts("except"))
     bounds = _arguments(table), table.positive("count"), table.measure("time", units.seconds)
+    marks = (
+        _choice(table, "delegation", ("forbidden", "allowed")) == "allowed",
+        tuple(sorted(set(table.texts("data_labels")))),
+        _choice(table, "fallback", ("error", "end")),
+    )
     for resource in table.texts("resource") if isinstance(item, dict) else [section.checked(action, item)]:
         entry = Entry(
-            action, resource, table.where(), author, optional, create, library, excepted, files_only, *bounds
+            action,
+            resource,
+            table.where(),
+            author,
+            optional,
+            create,
+            library,
+            excepted,
+            files_only,
+            *bounds,
+            *marks,
         )
         try:
             entry.parameters()
         except ValueError as error:
             table.fail("", str(error))
         yield entry
+
+
+def _choice(table: Table, key: str, choices: tuple[str, ...]) -> str:
+    """The first is the default."""
+    if (word := table.text(key) or choices[0]) not in choices:
+        table.fail(key, unknown("value", word, choices))
+    return word
 
 
 def _arguments(table: Table) -> Any:
@@ -177,5 +271,9 @@ def _variables(table: Table) -> dict[str, str]:
 def _limits(table: Table) -> Limits:
     table.allow(Limits._fields)
     return Limits(
-        table.positive("processes"), table.positive("open_files"), table.measure("tmp_size", units.size)
+        table.positive("processes"),
+        table.positive("open_files"),
+        table.measure("tmp_size", units.size),
+        table.positive("depth"),
+        table.positive("children"),
     )

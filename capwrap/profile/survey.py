@@ -7,6 +7,7 @@ name that the user wrote still works inside.
 import errno
 import os
 import stat
+from collections.abc import Callable
 from typing import NamedTuple
 
 from capwrap.authority.resources import parent, within
@@ -38,6 +39,11 @@ class Survey:
         self.pinned: set[str] = set()
         self._seen: dict[str, tuple[int, str, int]] = {}  # mode, a link's target, errno
         self._listed: dict[str, list[str]] = {}
+        self._sees: Callable[[str], bool] | None = None
+
+    def veil(self, sees: Callable[[str], bool]) -> None:
+        """From now on find only what a session can see, so that it learns nothing more of the host."""
+        self._sees, self._seen = sees, {}
 
     def absolute(self, text: str) -> str:
         if text == "~" or text.startswith("~/"):
@@ -120,6 +126,8 @@ class Survey:
         return found
 
     def _look(self, path: str) -> tuple[int, str, int]:
+        if self._sees and not self._sees(path):
+            return 0, "", errno.EPERM
         if path not in self._seen:
             try:
                 mode = os.lstat(path).st_mode

@@ -60,10 +60,11 @@ def make_link(base: int, path: str, target: str) -> None:
 
 
 def write_file(base: int, path: str, text: str) -> None:
+    mode = 0o755 if text.startswith("#!") else 0o644
     above, _, name = path.rpartition("/")
     parent = make_folders(base, above)
     try:
-        fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o644, dir_fd=parent)
+        fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode, dir_fd=parent)
     finally:
         os.close(parent)
     with open(fd, "wb") as file:

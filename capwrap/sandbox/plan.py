@@ -62,6 +62,10 @@ def plan(ceiling: Sequence[Policy], current: Policy, host: Host) -> Plan:
     for path in host.sockets:  # the supervisor judges each connection, so these stay in every state
         if (above := outer(mounts, path)).kind != MASK and mounts.get(path, above).kind != MASK:
             mounts[path] = Mount(path, SOCKET, folder=False)
+    if (inside := host.inside) and current.allows("execute", resources.PRIVATE_CAPWRAP):
+        mounts[inside.program] = Mount(inside.program, SKELETON, folder=False, executable=True)
+        mounts[inside.package] = Mount(inside.package, BIND, source=inside.source)
+        mounts[inside.socket] = Mount(inside.socket, SOCKET, folder=False)
     links = {**host.links, **DEVICE_LINKS}
     return Plan(
         dict(sorted(mounts.items())),

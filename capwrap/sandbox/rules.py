@@ -43,6 +43,9 @@ def landlock_rules(
     held = {(each.action, each.resource) for policy in ceiling for each in policy.capabilities}
     merged = {(ON_SKELETON, resources.parent(path)): READ_FILE for path in host.files}
     merged |= {(INSIDE, path): landlock.ACCESS_FS_RESOLVE_UNIX for path in sockets}
+    if inside := host.inside:
+        merged[ON_SKELETON, resources.parent(inside.program)] = _ON_FILE["execute"]
+        merged[ON_SKELETON, resources.parent(inside.package)] = READ_FILE
     for action, resource in held:
         for where, path, access in _rules(action, resource, ceiling, host, paths):
             merged[where, path] = merged.get((where, path), 0) | access

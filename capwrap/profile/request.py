@@ -1,0 +1,58 @@
+"""A launch as it was asked for, and the task that it comes to."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from capwrap.authority.flow import Sources
+from capwrap.authority.host import Host
+from capwrap.authority.workflow import Forbid, GateRules, WorkflowState
+from capwrap.profile.company_schema import Companion
+from capwrap.profile.options import Options
+from capwrap.profile.schema import Profile
+from capwrap.profile.services import Services
+
+
+class Parent(NamedTuple):
+    """The session that a request came from. Nothing else in such a request is trusted."""
+
+    task: "Task"
+    sees: Callable[[str], bool]  # whether it knows that a path exists
+    reads: Callable[[str], bool]
+    program: str | None  # where it found the command
+    environ: Mapping[str, str]
+
+
+class Request(NamedTuple):
+    options: Options
+    argv: Sequence[str]
+    workspace: str  # free of symlinks
+    environ: Mapping[str, str]  # always the operator's
+    principal: str | None = None  # for a worker that another one starts
+    task_id: str | None = None
+    parent: Parent | None = None
+
+
+class Task(NamedTuple):
+    request: Request
+    states: Mapping[str, WorkflowState]  # those that can be reached, from the first
+    host: Host
+    ttl: int
+    env: Mapping[str, str]
+    program: str | None
+    profiles: Sequence[Profile]
+    home_key: str  # names the private home
+    creations: Mapping[str, bool]
+    absent: Mapping[Forbid, bool]
+    git_dir: str | None
+    git_paths: Sequence[str] | None  # what the host's git would run, if the task guards it
+    remarks: Sequence[str]
+    services: Services
+    gate: GateRules
+    sources: Sources
+    guards: Sequence[Forbid]  # all of them, also those that no state's grants come near
+    servers: Mapping[str, Companion]
+    companions: Mapping[str, "Task"]  # by principal: mcp:NAME for a server, worker:NAME for a specialist
+
+    @property
+    def start(self) -> WorkflowState:
+        return next(iter(self.states.values()))

@@ -1,0 +1,65 @@
+"""Entries of every kind, each handed to the part that knows its resource."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from capwrap.authority.resources import FILE_ACTIONS
+from capwrap.authority.workflow import Forbid, Need
+from capwrap.profile import templates
+from capwrap.profile.grants import Grants, MissingPath
+from capwrap.profile.protections import Protections
+from capwrap.profile.reach import Reach
+from capwrap.profile.schema import BUILT_IN, DISCOVERED, Entry
+
+_Rule = TypeVar("_Rule")
+_OF_THE_WORKSPACE = (".", "@git")
+_SELF_CONTAINED = ("private:", "tool:harness:")  # these reach nothing that another sandbox has
+
+
+class Resolver:
+    def __init__(
+        self, grants: Grants, protections: Protections, reach: Reach, known: templates.Parameters | None
+    ) -> None:
+        """With `known`, an entry that lacks a parameter is passed over, and a missing path is a remark."""
+        self.grants, self.protections, self.reach = grants, protections, reach
+        self._known = known
+        self.remarks: list[str] = []
+
+    def needs(self, entries: Iterable[Entry]) -> list[Need]:
+        return self.each(self._needs, entries)
+
+    def forbids(self, entries: Iterable[Entry]) -> list[Forbid]:
+        return self.each(self._forbids, entries)
+
+    def each(self, resolve: Callable[[Entry], Iterable[_Rule]], entries: Iterable[Entry]) -> list[_Rule]:
+        rules: list[_Rule] = []
+        for entry in entries:
+            if self._known is not None and entry.parameters() - self._known.keys():
+                continue
+            try:
+                rules += resolve(entry)
+            except MissingPath as error:
+                if self._known is None:
+                    raise
+                self.remarks.append(str(error))
+        return rules
+
+    def _needs(self, entry: Entry) -> list[Need]:
+        is_file = entry.action in FILE_ACTIONS
+        runtime = entry.author == BUILT_IN and is_file and entry.resource not in _OF_THE_WORKSPACE
+        return [
+            need._replace(
+                count=need.count if entry.action == "execute" else entry.count,
+                time=entry.time,
+                built_in=need.built_in or entry.author in (BUILT_IN, DISCOVERED),
+                delegable=entry.delegable,
+                runtime=runtime or need.resource.startswith(_SELF_CONTAINED),
+                labels=entry.labels,
+            )
+            for need in (self.grants if is_file else self.reach).needs(entry)
+            if need.arguments != ()  # filled from an empty list, it allows nothing
+        ]
+
+    def _forbids(self, entry: Entry) -> list[Forbid]:
+        rules = (self.protections if entry.action in FILE_ACTIONS else self.reach).forbids(entry)
+        return [rule._replace(fallback=entry.fallback) for rule in rules]

@@ -1,0 +1,82 @@
+"""The tools of each state, once `--grant` and the defaults have had their say, and their commands."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from capwrap.authority import tool_sets, tools
+from capwrap.authority.errors import CapwrapError
+from capwrap.authority.workflow import Forbid, Need
+from capwrap.profile.company_schema import OWN_SERVER
+from capwrap.profile.resolver import Resolver
+from capwrap.profile.schema import DISCOVERED, FLAG, Entry, Profile
+
+GATE_TOOLS = (f"tool:{OWN_SERVER}:request", f"tool:{OWN_SERVER}:why")
+_SYSTEM = (
+    "/usr/bin",
+    "/usr/sbin",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/libexec",
+    "/usr/local/bin",
+    "/bin",
+    "/lib",
+    "@toolchains",
+)
+
+
+def settle(
+    states: Mapping[str, Sequence[Need]],
+    grant: Sequence[Need] | None,
+    profiles: Sequence[Profile],
+    resolver: Resolver,
+) -> dict[str, list[Need]]:
+    defaults = resolver.needs(entry for profile in profiles for entry in profile.default_tools)
+    defaults = [need._replace(runtime=True) for need in defaults]
+    grant = grant and [need._replace(runtime=need.resource.startswith("tool:harness:")) for need in grant]
+    try:
+        settled = tool_sets.settle(states, grant, defaults)
+    except ValueError as error:
+        raise CapwrapError(str(error)) from None
+    # An [expand] table is the operator's word that the agent may ask, so a model is shown how.
+    asker = (
+        next((profile for profile in profiles if profile.expand), None)
+        if defaults and grant is None
+        else None
+    )
+    gate = (
+        [Need("invoke", name, f"{asker.name}: expand", built_in=True) for name in GATE_TOOLS] if asker else []
+    )
+    return {name: [*needs, *gate, *commands(needs, resolver)] for name, needs in settled.items()}
+
+
+def commands(needs: Sequence[Need], resolver: Resolver) -> Iterator[Need]:
+    """`tool:shell:git` is execute of git. The wildcard is the system's programs, unless it is a default."""
+    for need in needs:
+        if (name := tools.shell_command(need.resource)) and not need.built_in:
+            common = Entry(
+                "execute", name, need.origin, FLAG, count=need.count, time=need.time, delegable=need.delegable
+            )
+            everything = [
+                common._replace(resource=each, author=DISCOVERED, optional=True) for each in _SYSTEM
+            ]
+            yield from resolver.needs(everything if name == tools.ANY else [common])
+
+
+def forbidden_commands(forbids: Sequence[Forbid], resolver: Resolver) -> list[Forbid]:
+    named = [(rule, tools.shell_command(rule.resource)) for rule in forbids]
+    return resolver.forbids(
+        Entry("execute", name, rule.origin, FLAG, optional=True, fallback=rule.fallback)
+        for rule, name in named
+        if name and name != tools.ANY
+    )
+
+
+def remarks(needs: Sequence[Need]) -> Iterator[str]:
+    own = [need for need in needs if tools.is_tool(need.resource) and not need.built_in]
+    yield from (f"{need.origin}: {text}" for need in own if (text := tools.caution(need.resource)))
+    broad = next((need for need in needs if need.action == "execute" and need.resource == "/usr/bin"), None)
+    named = [need for need in own if tools.shell_command(need.resource) not in (None, tools.ANY)]
+    if broad and named and not any(need.resource == tools.ANY_COMMAND for need in own):
+        yield (
+            f"{named[0].origin}: {named[0].resource} does not keep other programs from running, since "
+            f"{broad.origin} grants them all. For that, choose profiles that leave out `shell`"
+        )
