@@ -41,7 +41,9 @@ def parse(raw: object, place: Resolver | None = None) -> Bounds | None:
 def check_bounds(resource: str, bounds: Bounds | None) -> None:
     """Refuse constraints on a tool whose calls no broker sees."""
     if bounds and (surface := tools.parse(resource).surface) in tools.RESERVED:
-        remedy = "an execute entry's arguments" if surface == tools.SHELL else "read, write and connect entries"
+        remedy = (
+            "an execute entry's arguments" if surface == tools.SHELL else "read, write and connect entries"
+        )
         raise ValueError(f"{resource}: only an MCP tool's arguments can be constrained. Use {remedy}")
 
 
@@ -88,7 +90,10 @@ def _unmet(rules: Mapping[str, Any], value: Any, real: Resolver | None) -> str:
                 met = isinstance(value, str) and bool(re.fullmatch(bound, value))
                 demand = "a string that matches {}"
             case "prefix":
-                met, demand = isinstance(value, str) and value.startswith(bound), "a string that starts with {}"
+                met, demand = (
+                    isinstance(value, str) and value.startswith(bound),
+                    "a string that starts with {}",
+                )
             case "path_under":
                 met, demand = _lies_under(value, bound, real), 'an absolute path under {}, with no ".."'
             case "each" if isinstance(value, list):

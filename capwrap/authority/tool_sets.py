@@ -20,7 +20,9 @@ def settle(
     elif tools.HARNESS in named:
         added = []
     else:
-        added = [n for n in defaults if not (tools.SHELL in named and tools.covers(tools.ANY_COMMAND, n.resource))]
+        added = [
+            n for n in defaults if not (tools.SHELL in named and tools.covers(tools.ANY_COMMAND, n.resource))
+        ]
     return {name: [*needs, *added] for name, needs in states.items()}
 
 
@@ -46,7 +48,9 @@ def _capped(need: Need, grant: Sequence[Need]) -> Iterator[Need]:
         return
     for cap in grant:
         if resource := _overlap(need.resource, cap.resource):
-            yield need._replace(resource=resource, arguments=tool_arguments.both(need.arguments, cap.arguments))
+            yield need._replace(
+                resource=resource, arguments=tool_arguments.both(need.arguments, cap.arguments)
+            )
 
 
 def _overlap(first: str, second: str) -> str | None:

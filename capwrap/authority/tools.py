@@ -100,7 +100,9 @@ def from_harness(entry: str) -> str:
     found = re.fullmatch(rf"mcp__({NAME}?)(?:__({NAME}|\*))?", entry)
     if found and found[1] not in RESERVED and _spellable(found[1]):
         return str(Tool(found[1], found[2] or ANY))
-    raise ValueError(f'"{entry}" is none of Tool, mcp__SERVER__TOOL, mcp__SERVER__*, Bash and Bash(COMMAND:*)')
+    raise ValueError(
+        f'"{entry}" is none of Tool, mcp__SERVER__TOOL, mcp__SERVER__*, Bash and Bash(COMMAND:*)'
+    )
 
 
 def to_harness(resource: str) -> str:

@@ -7,7 +7,7 @@ import click
 from click.shell_completion import get_completion_class
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.cli import doctor, explain, flags, ledgers, profiles, why
+from capwrap.cli import doctor, explain, flags, grants, ledgers, profiles, why
 from capwrap.cli.main import launch
 from capwrap.cli.shared import examples, run_options, takes_command
 from capwrap.profile.options import Options
@@ -55,7 +55,14 @@ def completion(shell: str) -> None:
         click.echo(complete(app, {}, "capwrap", _COMPLETE).source())
 
 
-for _command in (explain.explain, why.why, doctor.doctor, *profiles.COMMANDS, *ledgers.COMMANDS):
+for _command in (
+    explain.explain,
+    why.why,
+    doctor.doctor,
+    grants.grants,
+    *profiles.COMMANDS,
+    *ledgers.COMMANDS,
+):
     app.add_command(_command)
 
 

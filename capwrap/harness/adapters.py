@@ -38,7 +38,11 @@ def build(
     is where generated files will be. With `workspace`, the project's own servers are switched off by name
     for a CLI that needs that.
     """
-    held = [each for each in resources if tools.is_tool(each) and not any(tools.covers(f, each) for f in forbidden)]
+    held = [
+        each
+        for each in resources
+        if tools.is_tool(each) and not any(tools.covers(f, each) for f in forbidden)
+    ]
     try:
         menu = Menu.of(held)
         kept = {server: line for server, line in servers.items() if server in menu.served}
@@ -46,5 +50,9 @@ def build(
         launch = adapter(name).build(argv, menu, Setting(kept, folder, unwanted))
     except ValueError as error:
         raise CapwrapError(str(error)) from None
-    absent = [f"tools of {each} are granted, but no profile has [mcp.{each}]" for each in menu.served if each not in kept]
+    absent = [
+        f"tools of {each} are granted, but no profile has [mcp.{each}]"
+        for each in menu.served
+        if each not in kept
+    ]
     return launch._replace(notes=(*launch.notes, *absent))

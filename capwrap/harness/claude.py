@@ -94,7 +94,9 @@ def _check(flag: str, value: str, menu: Menu) -> None:
         refuse("claude", flag, _WIDENING[flag])
     if flag == "--agents" and not _is_plain_agent_list(value):
         refuse("claude", flag, "it may bring MCP servers. Give the JSON itself, without mcpServers")
-    for rule in ["SendUserMessage"] if flag == "--brief" else _listed([(flag, value)], "--tools", *_APPROVING):
+    for rule in (
+        ["SendUserMessage"] if flag == "--brief" else _listed([(flag, value)], "--tools", *_APPROVING)
+    ):
         if rule == "Bash" and flag == "--tools" and menu.commands:
             continue
         try:

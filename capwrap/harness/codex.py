@@ -19,7 +19,12 @@ _NO_SEARCH = "disabled"
 
 # The settings that keep each tool on.
 _SWITCHES = {
-    "Agent": ("agents.enabled", "features.multi_agent", "features.multi_agent_v2", "features.model_catalog_lookup"),
+    "Agent": (
+        "agents.enabled",
+        "features.multi_agent",
+        "features.multi_agent_v2",
+        "features.model_catalog_lookup",
+    ),
     "AskUserQuestion": ("tools.experimental_request_user_input.enabled",),
     "TodoWrite": ("tools.update_plan.enabled",),
 }
@@ -36,8 +41,7 @@ def build(argv: Sequence[str], menu: Menu, setting: Setting) -> Launch:
     if servers := _servers(menu, setting):
         settings["mcp_servers"] = servers
     _check(argv, menu, settings)
-    flags = [] if menu.commands else ["--disable", "shell_tool"]
-    flags += [word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")]
+    flags = [word for key, value in settings.items() for word in _flag(key, value)]
     return Launch((argv[0], *flags, *argv[1:]), notes=tuple(_notes(menu)))
 
 
@@ -51,7 +55,9 @@ def measure(argv: Sequence[str], read: Reader) -> frozenset[str] | None:
     settings = dict(_settings(argv))
     if not any(key.partition(".")[0] in _GATES for key in settings):
         return None
-    built_in = [name for name, keys in _SWITCHES.items() if any(settings.get(key) is not False for key in keys)]
+    built_in = [
+        name for name, keys in _SWITCHES.items() if any(settings.get(key) is not False for key in keys)
+    ]
     built_in += [] if settings.get("web_search") == _NO_SEARCH else ["WebSearch"]
     built_in += [] if "functions" in settings.get(_HIDDEN, ()) else _EDITING
     commands = () if settings.get("features.shell_tool") is False else (tools.ANY,)
@@ -66,6 +72,8 @@ def measure(argv: Sequence[str], read: Reader) -> frozenset[str] | None:
 
 def _closed(menu: Menu) -> Iterator[tuple[str, Any]]:
     held = expressible(menu).built_in
+    if not menu.commands:
+        yield "features.shell_tool", False
     if "WebSearch" not in held:
         yield "web_search", _NO_SEARCH
     yield from ((key, False) for name, keys in _SWITCHES.items() if name not in held for key in keys)
@@ -73,6 +81,12 @@ def _closed(menu: Menu) -> Iterator[tuple[str, Any]]:
     if "Read" not in menu.built_in:
         yield "features.view_image", False
     yield _HIDDEN, ["clock"] if _can_patch(menu) else ["clock", "functions"]
+
+
+def _flag(key: str, value: Any) -> tuple[str, str]:
+    if key.startswith("features.") and value is False:  # `-c` accepts only the older features
+        return "--disable", key.removeprefix("features.")
+    return "-c", f"{key}={_toml(value)}"
 
 
 def _can_patch(menu: Menu) -> bool:
@@ -117,9 +131,13 @@ def _check(argv: Sequence[str], menu: Menu, ours: Mapping[str, Any]) -> None:
         if gate not in _GATES or value is False or value in (_NO_SEARCH, ours.get(key)) or key in granted:
             continue
         if "web_search" in key and "WebSearch" not in held:
-            refuse("codex", f"with {key}", "WebSearch is not granted. To allow: --invoke tool:harness:WebSearch")
+            refuse(
+                "codex", f"with {key}", "WebSearch is not granted. To allow: --invoke tool:harness:WebSearch"
+            )
         if gate == "mcp_servers":
-            refuse("codex", f"with {key}", "its server would not be behind the proxy. See capwrap grants import")
+            refuse(
+                "codex", f"with {key}", "its server would not be behind the proxy. See capwrap grants import"
+            )
         if "web_search" not in key and not (gate == "agents" and "Agent" in held):
             refuse("codex", f"with {key}", "that setting can add tools")
 

@@ -6,7 +6,9 @@ from capwrap.harness.records import Launch, Menu, Reader, Setting
 
 
 def build(argv: Sequence[str], menu: Menu, setting: Setting) -> Launch:
-    note = "cursor takes no tool list, so its tool grant is reporting-only. Files, programs and hosts stay bound"
+    note = (
+        "cursor takes no tool list, so its tool grant is reporting-only. Files, programs and hosts stay bound"
+    )
     return Launch(tuple(argv), notes=(note,))
 
 

@@ -52,12 +52,21 @@ def build(argv: Sequence[str], menu: Menu, setting: Setting) -> Launch:
         f"--extensions={','.join(extensions) or 'none'}",
         f"--allowed-mcp-server-names={','.join(setting.servers) or _NO_SERVER}",
     )
-    refusal = {"toolName": [name for name in _ALL if name not in granted], "decision": "deny", "priority": 999}
+    refusal = {
+        "toolName": [name for name in _ALL if name not in granted],
+        "decision": "deny",
+        "priority": 999,
+    }
     return Launch(
         (argv[0], *flags, *argv[1:]),
-        files={allow: _policy(list(_allowing(menu))), deny: _policy([refusal] if refusal["toolName"] else [])},
+        files={
+            allow: _policy(list(_allowing(menu))),
+            deny: _policy([refusal] if refusal["toolName"] else []),
+        },
         home_files={
-            f".gemini/extensions/{extension}/gemini-extension.json": _extension(extension, name, menu, setting)
+            f".gemini/extensions/{extension}/gemini-extension.json": _extension(
+                extension, name, menu, setting
+            )
             for extension, name in extensions.items()
         },
     )
@@ -70,7 +79,12 @@ def expressible(menu: Menu) -> Menu:
 
 def measure(argv: Sequence[str], read: Reader) -> frozenset[str] | None:
     paths = [path for flag, value in _options(argv) if flag == "--policy" for path in value.split(",")]
-    rules = [rule for path in paths if path != _USERS_POLICIES for rule in tomllib.loads(read(path)).get("rule", ())]
+    rules = [
+        rule
+        for path in paths
+        if path != _USERS_POLICIES
+        for rule in tomllib.loads(read(path)).get("rule", ())
+    ]
     if not rules:
         return None
     if not any(rule.get("toolName") == tools.ANY and rule.get("decision") == "deny" for rule in rules):
@@ -83,7 +97,9 @@ def _allowed_by(rule: Mapping[str, Any]) -> Iterator[str]:
         if "mcpName" in rule:
             yield str(tools.Tool(rule["mcpName"], name))
         elif name == _SHELL:
-            yield from (str(tools.Tool(tools.SHELL, word)) for word in _several(rule.get("commandPrefix", tools.ANY)))
+            yield from (
+                str(tools.Tool(tools.SHELL, word)) for word in _several(rule.get("commandPrefix", tools.ANY))
+            )
         elif name not in _WITH_SHELL:
             yield tools.from_harness(next((ours for ours, theirs in _NATIVE.items() if name in theirs), name))
 
@@ -126,7 +142,9 @@ def _extension(extension: str, name: str, menu: Menu, setting: Setting) -> str:
 
 def _options(argv: Sequence[str]) -> list[tuple[str, str]]:
     """Gemini takes each option in camel case too."""
-    dashed = [re.sub(r"^--[\w-]+", lambda name: re.sub("([A-Z])", r"-\1", name[0]).lower(), word) for word in argv]
+    dashed = [
+        re.sub(r"^--[\w-]+", lambda name: re.sub("([A-Z])", r"-\1", name[0]).lower(), word) for word in argv
+    ]
     return options(dashed, ("-e",), _LISTS)
 
 

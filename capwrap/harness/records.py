@@ -32,7 +32,9 @@ class Menu(NamedTuple):
 
     def resources(self) -> frozenset[str]:
         surfaces = {tools.HARNESS: self.built_in, tools.SHELL: self.commands, **self.served}
-        return frozenset(str(tools.Tool(surface, name)) for surface, names in surfaces.items() for name in names)
+        return frozenset(
+            str(tools.Tool(surface, name)) for surface, names in surfaces.items() for name in names
+        )
 
     def holds(self, resource: str) -> bool:
         return any(tools.covers(held, resource) for held in self.resources())
@@ -69,7 +71,9 @@ def refuse(program: str, flag: str, why: str) -> NoReturn:
     raise CapwrapError(f"{program} {flag} would widen the tool grant: {why}")
 
 
-def options(argv: Sequence[str], valued: Collection[str], lists: Collection[str] = ()) -> list[tuple[str, str]]:
+def options(
+    argv: Sequence[str], valued: Collection[str], lists: Collection[str] = ()
+) -> list[tuple[str, str]]:
     """Each option with its value, once for each value of a list.
 
     Only the options that matter here are known. So `--` is not taken for the end where it follows an option,

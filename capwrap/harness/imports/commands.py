@@ -1,0 +1,90 @@
+"""`Bash(...)` rules. They match a command's text, whereas a profile's entries match the program that starts.
+
+What cannot be said exactly is rounded down for an allow rule, and up for a deny rule.
+"""
+
+import re
+
+from capwrap.authority import tools
+from capwrap.harness.imports.draft import Draft, NotCarried
+
+_PLAIN = r"[\w@%+=:,./-]+"
+_ASSIGNMENT = r"[A-Za-z_]\w*=.*"
+_SHELL_SYNTAX = r"[|&;<>`()\n]"
+_ONLY_IN_THE_SHELL = (
+    *(
+        ".",
+        "alias",
+        "builtin",
+        "cd",
+        "command",
+        "declare",
+        "do",
+        "done",
+        "eval",
+        "exec",
+        "exit",
+        "export",
+        "for",
+    ),
+    *("if", "popd", "pushd", "read", "set", "source", "trap", "type", "ulimit", "umask", "unset", "while"),
+)
+_ALSO_IN_THE_SHELL = ("echo", "false", "kill", "printf", "pwd", "test", "true")
+
+
+def allow(draft: Draft, specifier: str) -> str:
+    """Carry an allow rule, and say how it was narrowed, if it was."""
+    words, remark = _words(specifier), ""
+    if re.fullmatch(rf"{_PLAIN}\*", words[-1]):
+        words[-1:] = [words[-1][:-1], "*"]
+        remark = f'narrowed to "{" ".join(words)}": a pattern matches whole words'
+    if re.fullmatch(_ASSIGNMENT, words[0]):
+        raise NotCarried("it holds only with a variable set, which a profile cannot require")
+    program, *arguments = _checked(words)
+    if odd := next((word for word in arguments if not _is_plain(word) and word != "*"), None):
+        raise NotCarried(f"the shell would rewrite {odd} before the program saw it")
+    if arguments == ["*"] and re.fullmatch(tools.NAME, program):
+        draft.add("needs", "invoke", str(tools.Tool(tools.SHELL, program)))
+    else:
+        draft.add("needs", "invoke", tools.SHELL_TOOL)
+        draft.add("needs", "execute", program, None if arguments == ["*"] else " ".join(arguments))
+    return remark or ("narrowed: a * before the end is one word" if "*" in arguments[:-1] else "")
+
+
+def deny(draft: Draft, specifier: str) -> str:
+    """Carry a deny rule, and say how much more is forbidden, if any."""
+    given = _words(specifier)
+    words = list(given)
+    while words[1:] and re.fullmatch(_ASSIGNMENT, words[0]):
+        del words[0]
+    program, *arguments = _checked(words)
+    odd = next((at for at, word in enumerate(arguments) if not _is_plain(word)), None)
+    if odd is not None:
+        arguments[odd:] = ["*"]
+    draft.add("forbid", "execute", program, None if arguments == ["*"] else " ".join(arguments))
+    if program in _ALSO_IN_THE_SHELL:
+        raise NotCarried(f"the program {program} is forbidden, but the shell has a built-in of that name")
+    words = [program, *arguments]
+    return (
+        "" if words == given else f'forbids all of "{" ".join(words)}", since a pattern matches whole words'
+    )
+
+
+def _words(specifier: str) -> list[str]:
+    if re.search(_SHELL_SYNTAX, specifier):
+        raise NotCarried("pipes, redirections and lists belong to the shell, and no program is passed them")
+    if not (words := re.sub(r":\*$", " *", specifier).split()):
+        raise NotCarried("it names no command")
+    return words
+
+
+def _checked(words: list[str]) -> list[str]:
+    if not _is_plain(words[0].removeprefix("~/")):
+        raise NotCarried("it does not start with one program's name")
+    if words[0] in _ONLY_IN_THE_SHELL:
+        raise NotCarried(f"{words[0]} is part of the shell, and starts no program")
+    return words
+
+
+def _is_plain(word: str) -> bool:
+    return bool(re.fullmatch(_PLAIN, word))
