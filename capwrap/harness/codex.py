@@ -113,8 +113,9 @@ def _servers(menu: Menu, setting: Setting) -> dict[str, Any]:
 
 
 def _notes(menu: Menu) -> Iterator[str]:
-    if menu.commands and not any(name in menu.built_in for name in _EDITING):
-        yield "codex cannot have its shell without apply_patch. Only the write grants bound that tool"
+    if not any(name in menu.built_in for name in _EDITING):
+        when = "beside its shell" if menu.commands else "to its older models"
+        yield f"codex offers apply_patch {when} whatever the grant. Only the write grants bound that tool"
     if "Read" in menu.built_in and not menu.commands:
         yield "codex reads files only through its shell, which is not granted"
 

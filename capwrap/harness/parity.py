@@ -69,7 +69,7 @@ def _row(agent: Agent, provider: str, listings: Listings, read: Reader) -> Row:
     if agent.grant_error or not agent.grant:
         return row._replace(reason=agent.grant_error or "it has no grant")
     try:
-        offered = _offered(agent, provider, read)
+        offered, notes = _offered(agent, provider, read)
     except (CapwrapError, ValueError) as error:
         return row._replace(reason=str(error))
     if offered is None:
@@ -77,21 +77,22 @@ def _row(agent: Agent, provider: str, listings: Listings, read: Reader) -> Row:
         reason = f"reporting-only: {provider} is passed no allow-list"
         reason += f"; an escalation, for a T{agent.tier} agent" if high else ""
         return row._replace(verdict=UNKNOWN, reason=reason, reporting_only=True, escalation=high)
-    return _compared(row._replace(remarks=_remarks(agent.grant)), offered, listings)
+    return _compared(row._replace(remarks=[*_remarks(agent.grant), *notes]), offered, listings)
 
 
-def _offered(agent: Agent, provider: str, read: Reader) -> frozenset[str] | None:
+def _offered(agent: Agent, provider: str, read: Reader) -> tuple[frozenset[str] | None, Sequence[str]]:
+    """What the provider offers, and the adapter's notes."""
     adapter = adapters.adapter(provider)
     if provider in agent.argv:
-        return adapter.measure(agent.argv[provider], read)
+        return adapter.measure(agent.argv[provider], read), ()
     resources = [need.resource for need in agent.grant]
     if agent.allowlist is not None:
         resources = [tools.from_harness(entry) for entry in agent.allowlist]
         if tools.EVERYTHING in resources:
-            return frozenset({tools.EVERYTHING}) if provider != "cursor" else None
+            return frozenset({tools.EVERYTHING}) if provider != "cursor" else None, ()
     servers = {server: ["capwrap", "mcp", server] for server in Menu.of(resources).served}
     launch = adapters.build(provider, [provider], resources, servers, "/generated")
-    return adapter.measure(launch.argv, launch.files.__getitem__)
+    return adapter.measure(launch.argv, launch.files.__getitem__), launch.notes
 
 
 def _compared(row: Row, offered: frozenset[str], listings: Listings) -> Row:

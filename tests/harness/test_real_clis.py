@@ -86,7 +86,8 @@ EVERYDAY = {
     "exec.mcp__echo__shout exec.mcp__echo__whisper "
     "exec.list_mcp_resources exec.list_mcp_resource_templates exec.read_mcp_resource",
     "gemini": "activate_skill glob list_directory grep_search read_file replace write_file run_shell_command "
-    "list_background_processes read_background_output web_fetch google_web_search mcp_echo_shout mcp_echo_whisper",
+    "list_background_processes read_background_output web_fetch google_web_search "
+    "mcp_echo_shout mcp_echo_whisper",
 }
 
 

@@ -10,7 +10,7 @@ from capwrap.harness.imports.sources import Source
 
 
 def derive(sources: Sequence[Source]) -> tuple[dict[str, Any], list[Remark]]:
-    """The profile's tables, and the remarks. A server's tools are all granted unless some file has allow rules."""
+    """The profile and the remarks. A server's tools are all granted unless some file has allow rules."""
     draft = Draft()
     listed = any("allow" in source.rules for source in sources)
     for source in sources:

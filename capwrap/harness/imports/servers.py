@@ -82,7 +82,7 @@ def _unset(variables: Mapping[str, Any]) -> Iterator[str]:
     for name, value in variables.items():
         found = re.fullmatch(_VARIABLE, str(value))
         if not found or name not in found.groups() or re.search(r":-[^}]", value):
-            yield f"the value of {name} is not carried over, since it may be a secret. Export it before the run"
+            yield f"the value of {name} is not carried over, since it may be a secret. Export it"
 
 
 def _remote(draft: Draft, name: str, server: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:

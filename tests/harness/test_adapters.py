@@ -1,0 +1,117 @@
+import json
+import os
+import shlex
+
+import pytest
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.harness import adapters, own_servers
+
+GRANT = ["tool:harness:Read", "tool:shell:git", "tool:db:query", "credential:key"]
+SERVERS = {"db": ["relay", "db"], "idle": ["relay", "idle"]}
+
+
+def build(line, grant=GRANT, **more):
+    argv = shlex.split(line)
+    return adapters.build(adapters.recognise(argv), argv, grant, SERVERS, "/generated", **more)
+
+
+def test_claude_is_given_the_grant_and_only_the_servers_in_it():
+    assert build("/bin/claude -p hello").argv == (
+        "/bin/claude",
+        "--tools=Bash,Read",
+        "--allowedTools=Bash(git:*),Read,mcp__db__query",
+        '--mcp-config={"mcpServers": {"db": {"command": "relay", "args": ["db"]}}}',
+        "--strict-mcp-config",
+        *("-p", "hello"),
+    )
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "claude --tools=WebFetch",
+        "claude --tools Read Edit",
+        "claude --tools default",
+        "claude --allowedTools Bash",
+        "claude --allowed-tools 'Read,Bash(rm -rf *)'",
+        "claude --allowedTools mcp__db",
+        "claude --mcp-config servers.json",
+        "claude --append-system-prompt -- --tools=Edit",
+        """claude --agents '{"a": {"mcpServers": []}}'""",
+        "claude --chrome",
+        "codex --search",
+        "codex exec --enable multi_agent",
+        "codex exec -cweb_search=live",
+        "codex -c 'features={apps=true}'",
+        "codex --config=mcp_servers.x.command=x",
+        "codex -c features.code_mode.excluded_tool_namespaces=[]",
+        "gemini --policy mine.toml",
+        "gemini --adminPolicy=mine.toml",
+        "gemini -e other",
+        "gemini --allowed-tools read_file write_file",
+    ],
+)
+def test_a_flag_that_would_widen_the_grant_is_refused(line):
+    with pytest.raises(CapwrapError, match="would widen the tool grant"):
+        build(line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "claude --dangerously-skip-permissions --disallowedTools Read",
+        "claude --allowedTools 'Bash(git log *)' 'Read(src/**)' -p hello",
+        "claude -p -- --tools=Edit",
+        "claude -p '- say what --chrome does'",
+        """claude --agents '{"a": {"prompt": "review"}}'""",
+        "codex exec -c model_reasoning_effort=high --disable hooks --enable shell_tool hello",
+        "gemini --yolo --allowed-tools 'run_shell_command(git)' -p hello",
+    ],
+)
+def test_flags_within_the_grant_pass_unchanged(line):
+    words = tuple(shlex.split(line)[1:])
+    assert build(line).argv[-len(words) :] == words
+
+
+def test_a_refused_flag_passes_once_its_tool_is_granted():
+    assert "--search" in build("codex --search", ["tool:harness:WebSearch"]).argv
+
+
+def test_the_users_narrower_tool_list_is_not_added_to():
+    assert [word for word in build("claude --tools=Read").argv if "--tools" in word] == ["--tools=Read"]
+    assert "--tools=NoBuiltInTools" in build("claude --tools ''").argv
+
+
+def test_a_forbidden_tool_is_not_offered():
+    grant = ["tool:harness:Read", "tool:harness:Edit", "tool:harness:Bash"]
+    assert "--tools=Read" in build("claude", grant, forbidden=["tool:harness:Edit", "tool:shell:*"]).argv
+
+
+def test_a_grant_of_resources_connects_the_server_and_approves_no_tool():
+    flags = " ".join(build("claude", ["tool:db.resources:read"]).argv)
+    assert '"db"' in flags
+    assert "--allowedTools" not in flags
+
+
+def test_a_grant_that_cannot_take_effect_is_noted():
+    unknown_tool, no_server = build("claude", ["tool:harness:Raed", "tool:absent:query"]).notes
+    assert "Raed" in unknown_tool
+    assert "[mcp.absent]" in no_server
+
+
+def test_cursor_is_left_as_it_is_and_said_to_be_reporting_only():
+    launch = build("cursor-agent --force")
+    assert launch.argv == ("cursor-agent", "--force")
+    assert "reporting-only" in launch.notes[0]
+
+
+def test_the_users_own_servers_are_named_with_the_way_to_import_them(tmp_path):
+    home = workspace = str(tmp_path)
+    state = {"mcpServers": {"db": {}, "mail": {}}, "projects": {workspace: {"mcpServers": {"local": {}}}}}
+    (tmp_path / ".claude.json").write_text(json.dumps(state))
+    os.mkfifo(tmp_path / ".mcp.json")
+    line = own_servers.left_out("claude", home, workspace, ["db"])
+    assert "left out: local, mail." in line
+    assert "capwrap grants import ~/.claude.json >" in line
+    assert own_servers.left_out("claude", home, workspace, ["db", "local", "mail"]) == ""
