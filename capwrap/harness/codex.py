@@ -121,9 +121,12 @@ def _notes(menu: Menu) -> Iterator[str]:
 
 
 def _check(argv: Sequence[str], menu: Menu, ours: Mapping[str, Any]) -> None:
-    for flag, _ in _options(argv):
+    for flag, text in _options(argv):
         if flag in _ELSEWHERE:
             refuse("codex", flag, "the session would run elsewhere")
+        table = f"features.{text}" if flag == "--disable" else text.partition("=")[0].strip()
+        if flag in ("-c", "--config", "--disable") and any(key.startswith(f"{table}.") for key in ours):
+            refuse("codex", f"with {table}", "it replaces a table that switches tools off")
     held = expressible(menu).built_in
     granted = {key for name in held for key in _SWITCHES.get(name, ())}
     granted |= {"features.shell_tool"} if menu.commands else set()
