@@ -5,10 +5,11 @@ upwards: three files give three capabilities. A need that another covers, or tha
 none.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from math import ceil
 from typing import NamedTuple
 
-from capwrap.authority import provenance
+from capwrap.authority import provenance, scopes
 from capwrap.authority.policy import Policy
 from capwrap.authority.records import ACTIONS, Capability, Constraints
 from capwrap.authority.resources import ALLOWED_BY, FILE_ACTIONS, lineage, within
@@ -26,7 +27,7 @@ class Derivation(NamedTuple):
 
 def derive(state: WorkflowState, expiry: int) -> Derivation:
     """Derive the state's capabilities, to lapse at `expiry`. The provenance does not depend on `expiry`."""
-    forbids = tuple(sorted({_lift(rule, state.needs) for rule in state.forbids}))
+    forbids = settled_forbids(state)
     needs = _narrowest(_unforbidden(state.needs, Policy((), forbids)))
     source = provenance.digest(
         {
@@ -42,9 +43,11 @@ def derive(state: WorkflowState, expiry: int) -> Derivation:
             state.principal,
             need.action,
             need.resource,
-            Constraints(need.arguments, state.name, state.task_id, need.time, need.count),
-            "forbidden",
-            expiry,
+            Constraints(
+                need.arguments, state.name, state.task_id, need.time, need.count, need.labels or None
+            ),
+            "allowed" if need.delegable else "forbidden",
+            expiry if need.until is None else min(expiry, ceil(need.until)),
             source,
         )
         for need in needs
@@ -53,10 +56,16 @@ def derive(state: WorkflowState, expiry: int) -> Derivation:
     return Derivation(state, capabilities, forbids, origins, source, expiry)
 
 
+def settled_forbids(state: WorkflowState) -> tuple[Forbid, ...]:
+    """The state's forbids, each guard with the exact grants that lift it."""
+    exact = [need for need in state.needs if need.exact]
+    return tuple(sorted({_lift(rule, exact) for rule in state.forbids}))
+
+
 def _lift(rule: Forbid, needs: Iterable[Need]) -> Forbid:
     if not rule.guard:
         return rule
-    exact = {(n.action, n.resource) for n in needs if n.exact and within(n.resource, rule.resource)}
+    exact = {(n.action, n.resource) for n in needs if within(n.resource, rule.resource)}
     return rule._replace(lifted=tuple(sorted(exact)))
 
 
@@ -66,25 +75,59 @@ def _unforbidden(needs: Iterable[Need], policy: Policy) -> Iterable[Need]:
         if not policy.forbidding(need.action, need.resource):
             yield need
         elif need.action in FILE_ACTIONS and not policy.forbidding("read", need.resource):
-            yield need._replace(action="read")
+            count = need.count if need.action == "write" else None
+            yield need._replace(action="read", arguments=None, count=count)
 
 
 def _narrowest(needs: Iterable[Need]) -> list[Need]:
     distinct: dict[tuple[int, str, str], Need] = {}
     for need in sorted(needs, key=lambda need: need.origin):
-        bounds = provenance.canonical(_terms(need)) if need.bounded else ""
+        bounds = provenance.canonical(_terms(need)) if need.bounded or need.delegable or need.labels else ""
         distinct.setdefault((ACTIONS.index(need.action), need.resource, bounds), need)
-    unbounded = {(need.action, need.resource) for need in distinct.values() if not need.bounded}
-    return [need for _, need in sorted(distinct.items()) if not _covered(need, unbounded)]
+    cover = _Cover(distinct.values())
+    return [need for _, need in sorted(distinct.items()) if not cover.broader(need)]
 
 
-def _covered(need: Need, unbounded: set[tuple[str, str]]) -> bool:
-    return any(
-        (action, above) in unbounded and (need.bounded or (action, above) != (need.action, need.resource))
-        for above in lineage(need.resource)
-        for action in ALLOWED_BY[need.action]
-    )
+def pointless(state: WorkflowState) -> Iterator[tuple[Need, Need]]:
+    """Each of the operator's needs whose bounds mean nothing, with the broader need that is the cause."""
+    if bounded := [need for need in state.needs if need.bounded and not need.built_in]:
+        cover = _Cover(state.needs)
+        yield from ((need, broader) for need in bounded if (broader := cover.broader(need)))
+
+
+class _Cover:
+    def __init__(self, needs: Iterable[Need]) -> None:
+        self._files: dict[tuple[str, str], list[Need]] = {}
+        self._services: list[Need] = []
+        for need in (need for need in needs if not need.bounded):
+            is_file = need.action in FILE_ACTIONS
+            (self._files.setdefault(need[:2], []) if is_file else self._services).append(need)
+
+    def broader(self, need: Need) -> Need | None:
+        """Another need that allows all that this one does."""
+        action, resource = need.action, need.resource
+        if action in FILE_ACTIONS:
+            keys = ((given, above) for above in lineage(resource) for given in ALLOWED_BY[action])
+            others = [each for key in keys for each in self._files.get(key, ())]
+        else:
+            others = [each for each in self._services if _takes_in(each, need)]
+        for other in others:
+            if (
+                other is not need
+                and other.delegable >= need.delegable
+                and set(other.labels) >= set(need.labels)
+            ):
+                return other
+        return None
+
+
+def _takes_in(other: Need, need: Need) -> bool:
+    if other.action != need.action or not scopes.covers(need.action, other.resource, need.resource):
+        return False
+    # Two spellings of loopback cover each other, and one of them must stay.
+    is_alias = other.resource < need.resource and scopes.covers(need.action, need.resource, other.resource)
+    return need.bounded or not is_alias
 
 
 def _terms(need: Need) -> list[object]:
-    return [need.action, need.resource, need.arguments, need.time, need.count]
+    return [need.action, need.resource, need.arguments, need.time, need.count, need.delegable, need.labels]

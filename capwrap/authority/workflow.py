@@ -13,6 +13,11 @@ class Need(NamedTuple):
     arguments: Any = None
     count: int | None = None  # type: ignore[assignment]
     time: int | None = None
+    built_in: bool = False  # it comes from a built-in profile
+    until: float | None = None  # when its `time` runs out, once the state has been entered
+    delegable: bool = False
+    runtime: bool = False  # a program needs it in order to run at all, so it may always be passed on
+    labels: tuple[str, ...] = ()  # the data that may reach it
 
     @property
     def bounded(self) -> bool:
@@ -28,6 +33,17 @@ class Forbid(NamedTuple):
     guard: bool = False
     pattern: bool = False  # the resource is a glob
     lifted: tuple[tuple[str, str], ...] = ()  # the (action, path) grants that a guard gives way to
+    arguments: tuple[str, ...] = ()  # with none, whatever the arguments
+    revoked: bool = False  # made during the session, and so open to a person's approval
+    fallback: str = "error"  # or "end", which ends the session
+
+
+class GateRules(NamedTuple):
+    expand: tuple[Need, ...] = ()  # the most that is granted without a person
+    irreversible: tuple[Forbid, ...] = ()
+    ranks: tuple[tuple[tuple[str, ...], ...], ...] = ()  # ladders, each of rungs from narrow to broad
+    timeout: int = 300  # how long a person has to answer
+    per_minute: int = 30
 
 
 class WorkflowState(NamedTuple):

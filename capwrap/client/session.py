@@ -27,6 +27,7 @@ class Session:
         self.id: str = started["session"]
         self.tier: str = started["tier"]
         self.ledger: str = started["ledger"]
+        self.published: dict[int, int] = dict(started["published"])  # the host's port, by the port inside
         self.stdin, self.stdout, self.stderr = streams.ours
         self.returncode: int | None = None
         self.denials: list[dict[str, Any]] = []
@@ -98,9 +99,12 @@ class Session:
 
 
 def _forget_all() -> None:
-    """A forked child must not keep its parent's sessions alive."""
+    """A forked child must not keep its parent's sessions alive, nor end them. To the child they are over."""
     for session in _live:
         session._close()
+        session._lock = threading.Lock()  # a thread that the child lacks may have held it
+        if session.returncode is None:
+            session.returncode = REFUSED
 
 
 os.register_at_fork(after_in_child=_forget_all)

@@ -5,6 +5,8 @@ confined can see it. It ends the sandbox when the supervisor's socket closes, wh
 when the time is up, even if the supervisor has been stopped.
 """
 
+import _socket
+import errno
 import os
 import resource
 import select
@@ -15,9 +17,10 @@ from typing import Any, NoReturn
 from capwrap.authority.errors import CapwrapError
 from capwrap.kernel import events, mounts, namespaces, process
 from capwrap.sandbox import descriptors, init
-from capwrap.sandbox.attic import Attic
+from capwrap.sandbox.attic import Attic, clone
 from capwrap.sandbox.layout import Plan
 from capwrap.sandbox.link import Command, Link, Message, describe
+from capwrap.sandbox.news import News
 from capwrap.sandbox.tree import Tree
 from capwrap.sandbox.watch import Watch
 
@@ -27,26 +30,30 @@ _NO_NAMESPACES = (
 )
 
 
-def main(supervisor: Link, to_init: Link, from_init: Link) -> NoReturn:
-    init_pid = 0
+def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoReturn:
+    init_pid, news = 0, News(supervisor)
     try:
-        _leave_supervisor([supervisor, to_init, from_init])
+        _leave_supervisor([supervisor, brokers, to_init, from_init])
         _enter_namespaces()
         if (init_pid := os.fork()) == 0:
             supervisor.close()
+            brokers.close()
             to_init.close()
             init.main(from_init)
         from_init.close()
-        last_words = _Keeper(supervisor, to_init).serve()
+        supervisor.send("forked", {}, [pidfd := os.pidfd_open(init_pid)])
+        os.close(pidfd)
+        last_words = _Keeper(supervisor, brokers, to_init, news).serve()
     except BaseException as error:
         last_words = "failed", {"message": describe(error)}
     try:
         if init_pid:  # once init is reaped, the kernel has ended every process in its namespace
             os.kill(init_pid, signal.SIGKILL)
             os.waitpid(init_pid, 0)
-        supervisor.send(*last_words)
         if last_words[1].get("expired"):
             os.kill(os.getppid(), signal.SIGCONT)
+        news.send(wait=True)
+        supervisor.send(*last_words)
     finally:
         os._exit(0)
 
@@ -74,8 +81,9 @@ def _enter_namespaces() -> None:
 
 
 class _Keeper:
-    def __init__(self, supervisor: Link, to_init: Link) -> None:
-        self._supervisor, self._init = supervisor, to_init
+    def __init__(self, supervisor: Link, brokers: Link, to_init: Link, news: News) -> None:
+        self._supervisor, self._brokers, self._init = supervisor, brokers, to_init
+        self._news = news
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         namespaces.raise_loopback()
@@ -87,23 +95,29 @@ class _Keeper:
         self._changes = events.signalfd([signal.SIGIO])
         self._timer = -1
         self._poll = select.poll()
-        for fd in (supervisor.fileno(), to_init.fileno(), self._changes):
+        for fd in (supervisor.fileno(), brokers.fileno(), to_init.fileno(), self._changes):
             self._poll.register(fd, select.POLLIN)
 
     def serve(self) -> tuple[str, dict[str, Any]]:
         """Work until the sandbox is to end, and return what to tell the supervisor once it has."""
         while True:
-            for fd, _ in self._poll.poll():
+            room = select.POLLOUT if self._news.waiting else 0
+            self._poll.modify(self._supervisor.fileno(), select.POLLIN | room)
+            for fd, ready in self._poll.poll():
                 if fd == self._timer:
                     return "exited", {"expired": True}
                 if fd == self._changes:
                     events.read_signals(fd)
                     self._mend()
+                elif fd == self._brokers.fileno():
+                    self._lend()
                 elif fd == self._init.fileno():
                     kind, body, _ = self._hear_init("stopped", "exited")
                     if kind == "exited":
                         return kind, body
-                    self._supervisor.send(kind, body)
+                    self._news.tell(kind, body)
+                elif ready == select.POLLOUT:
+                    self._news.send()
                 elif not (message := self._supervisor.receive()) or message[0] == "end":
                     return "exited", {"code": 128 + signal.SIGKILL}
                 else:
@@ -121,6 +135,25 @@ class _Keeper:
         else:
             self._supervisor.send("done", self._start(Command(**body), fds))
 
+    def _lend(self) -> None:
+        """Make a descriptor that belongs to the sandbox's namespaces, and pass it out."""
+        if not (message := self._brokers.receive()):
+            self._poll.unregister(self._brokers.fileno())
+            return
+        kind, body, _ = message
+        try:
+            if kind == "socket":
+                fd = _socket.socket(*body["arguments"]).detach()
+            elif kind == "place":
+                fd = clone(self._attic.root, body["path"], recursive=False)
+            elif (fd := self._attic.listeners.pop(body["path"], -1)) < 0:
+                raise OSError(errno.ENOENT, "")
+        except OSError as error:
+            self._brokers.send("done", {"errno": error.errno})
+            return
+        self._brokers.send("done", {"errno": 0}, [fd])
+        os.close(fd)
+
     def _start(self, command: Command, stdio: list[int]) -> dict[str, Any]:
         plan = self._tree.plan
         stdio = descriptors.adopt_stdio(self._attic, stdio)
@@ -137,7 +170,7 @@ class _Keeper:
 
     def _mend(self) -> None:
         for path, exposed in self._watch.mend():
-            self._supervisor.send("restored", {"path": path, "exposed": exposed})
+            self._news.tell("restored", {"path": path, "exposed": exposed})
 
     def _hear_init(self, *expected: str) -> Message:
         message = self._init.receive()

@@ -1,0 +1,110 @@
+"""When one resource covers another, and how a rule's arguments compare with an act's or with another rule's.
+
+A rule's arguments are None for "any", a tuple of patterns for a command or a host, or a table of constraints
+for a tool. Each comparison of two rules errs towards less authority. The matchers are imported on first use.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from capwrap.authority import hosts
+from capwrap.authority.resources import TOOL, is_path, within
+
+
+def covers(action: str, pattern: str, resource: str) -> bool:
+    if is_path(pattern) or is_path(resource):
+        return is_path(pattern) and within(resource, pattern)
+    if action == "connect":
+        return hosts.covers(pattern, resource)
+    if pattern.startswith(TOOL) and resource.startswith(TOOL):
+        from capwrap.authority import tools
+
+        return tools.covers(pattern, resource)
+    return pattern == resource
+
+
+def obstacle(
+    action: str, resource: str, granted: Any, asked: Any, real: Callable[[str], str] | None = None
+) -> str:
+    """Why a grant's arguments do not allow those of an act; empty if they do. `real` follows symlinks."""
+    if granted is None:
+        return ""
+    if resource.startswith(TOOL):
+        from capwrap.authority import tool_arguments
+
+        return tool_arguments.obstacle(granted, asked, real)
+    from capwrap.authority import http_rules
+
+    # With no requests the whole port is asked for, which no list of rules allows.
+    if asked and all(any(http_rules.matches(rule, request) for rule in granted) for request in asked):
+        return ""
+    return f"allows only: {', '.join(granted)}"
+
+
+def strikes(action: str, resource: str, forbidden: tuple[str, ...], asked: Any) -> bool:
+    """Whether a forbid's arguments may mean this act. A doubt counts against the act."""
+    from capwrap.authority import http_rules
+
+    return any(http_rules.may_match(rule, request) for rule in forbidden for request in asked or ())
+
+
+def includes(action: str, resource: str, wide: Any, narrow: Any) -> bool:
+    """Whether every act that `narrow` allows is sure to be allowed by `wide`."""
+    if wide is None or narrow is None:
+        return wide is None
+    if resource.startswith(TOOL):
+        from capwrap.authority import tool_arguments
+
+        fixed = {name: rules["const"] for name, rules in narrow.items() if "const" in rules}
+        return tool_arguments.both(narrow, wide) == narrow or not obstacle(action, resource, wide, fixed)
+    return all(
+        pattern in wide
+        or ((act := _only_act(action, pattern)) is not None and not obstacle(action, resource, wide, act))
+        for pattern in narrow
+    )
+
+
+def disjoint(action: str, resource: str, forbidden: Any, granted: Any) -> bool:
+    """Whether no act that `granted` allows can be one that `forbidden` names."""
+    if forbidden is None or granted is None or resource.startswith(TOOL):
+        return False
+    acts = [_only_act(action, pattern) for pattern in granted]
+    return all(act is not None and not strikes(action, resource, forbidden, act) for act in acts)
+
+
+def common(action: str, resource: str, first: Any, second: Any) -> Any:
+    """Arguments that allow only what both do. An empty tuple allows nothing."""
+    if first is None or second is None:
+        return second if first is None else first
+    if resource.startswith(TOOL):
+        from capwrap.authority import tool_arguments
+
+        return tool_arguments.both(first, second)
+    kept = [pattern for pattern in first if includes(action, resource, second, (pattern,))]
+    return tuple(
+        dict.fromkeys(kept + [each for each in second if includes(action, resource, first, (each,))])
+    )
+
+
+def exactly(action: str, resource: str, asked: Any) -> Any:
+    """The arguments of a rule for this one act; None if there is no such rule."""
+    if resource.startswith(TOOL):
+        return {name: {"const": asked[name]} for name in sorted(asked)} if asked else None
+    if asked is None or any("*" in word for word in asked):
+        return None
+    if action == "execute":
+        import shlex
+
+        return (shlex.join(asked),)
+    return tuple(asked)
+
+
+def _only_act(action: str, pattern: str) -> tuple[str, ...] | None:
+    """The arguments of the one act that a pattern with no wildcard stands for."""
+    if "*" in pattern:
+        return None
+    if action == "execute":
+        import shlex
+
+        return tuple(shlex.split(pattern))
+    return (pattern,)

@@ -1,0 +1,87 @@
+"""Granted names as the sandbox sees them, for programs that ignore proxy variables.
+
+Each name gets an address of its own in 127.64.0.0/10, with a listener on each granted port, so the listener
+that a connection arrives at says which resource is meant. Names known at launch go in the hosts file. Others
+get their address when the stub resolver is asked for them.
+
+A listener grants nothing, since every connection is judged. So it outlives a revocation, and a late attempt
+is recorded as a denial. An address is never given to a second name.
+"""
+
+import _socket
+import errno
+import threading
+from collections.abc import Callable, Iterable
+
+from capwrap.authority import hosts
+from capwrap.brokers.net.problems import cannot_listen
+
+_FIRST_ADDRESS = 0x7F400001
+Listen = Callable[[tuple[str, int], str], _socket.socket]
+
+
+def assign_addresses(resources: Iterable[str]) -> dict[str, str]:
+    """The address of each exact name. Pure, so a hosts file can be written before there is a broker."""
+    named = {hosts.split(resource)[0] for resource in resources if not resource.startswith(("/", "*"))}
+    names = sorted(name for name in named if name != "localhost" and not hosts.is_address(name))
+    return {name: _address(index) for index, name in enumerate(names)}
+
+
+def _address(index: int) -> str:
+    return _socket.inet_ntoa((_FIRST_ADDRESS + index).to_bytes(4))
+
+
+class Names:
+    def __init__(self, listen: Listen, drop: Callable[[_socket.socket], None], most: int) -> None:
+        self._listen, self._drop, self._most = listen, drop, most
+        self._fixed: dict[str, str] = {}
+        self._learnt: dict[str, str] = {}  # least recently asked for first
+        self._assigned = 0
+        self._listeners: dict[tuple[str, int], _socket.socket] = {}
+        self._lock = threading.Lock()
+
+    def fix(self, addresses: dict[str, str]) -> None:
+        """Take on the names of the hosts file. This comes before all else."""
+        self._fixed, self._assigned = addresses, len(addresses)
+
+    def known(self) -> list[str]:
+        with self._lock:
+            return [*self._fixed, *self._learnt]
+
+    def open(self, host: str, ports: Iterable[int]) -> str:
+        """Listen on these ports of a host's address, and return the address."""
+        with self._lock:
+            address = self._address_of(host)
+            for port in ports:
+                resource = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+                self._open_port((address, port), resource)
+                if host == "localhost":
+                    self._open_port(("::1", port), resource)
+            return address
+
+    def _open_port(self, address: tuple[str, int], resource: str) -> None:
+        try:
+            if address not in self._listeners:
+                self._listeners[address] = self._listen(address, resource)
+        except OSError as error:
+            # A host without IPv6 has no program that could use the listener.
+            if ":" not in address[0] or error.errno not in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
+                raise cannot_listen(resource, error) from None
+
+    def _address_of(self, host: str) -> str:
+        if host == "localhost":
+            return "127.0.0.1"
+        if hosts.is_address(host):
+            return host
+        if host in self._fixed:
+            return self._fixed[host]
+        address = self._learnt.pop(host, None)
+        if address is None:
+            address = _address(self._assigned)
+            self._assigned += 1
+        self._learnt[host] = address
+        if len(self._learnt) > self._most:
+            oldest = self._learnt.pop(next(iter(self._learnt)))
+            for key in [key for key in self._listeners if key[0] == oldest]:
+                self._drop(self._listeners.pop(key))
+        return address
