@@ -9,6 +9,7 @@ from capwrap.authority import tools
 from capwrap.harness.imports.draft import Draft, NotCarried
 
 _PLAIN = r"[\w@%+=:,./-]+"
+_PREFIX = rf"{_PLAIN}\*"
 _ASSIGNMENT = r"[A-Za-z_]\w*=.*"
 _SHELL_SYNTAX = r"[|&;<>`()\n]"
 _ONLY_IN_THE_SHELL = (
@@ -35,20 +36,20 @@ _ALSO_IN_THE_SHELL = ("echo", "false", "kill", "printf", "pwd", "test", "true")
 def allow(draft: Draft, specifier: str) -> str:
     """Carry an allow rule, and say how it was narrowed, if it was."""
     words, remark = _words(specifier), ""
-    if re.fullmatch(rf"{_PLAIN}\*", words[-1]):
-        words[-1:] = [words[-1][:-1], "*"]
-        remark = f'narrowed to "{" ".join(words)}": a pattern matches whole words'
+    if re.fullmatch(_PREFIX, words[0]) and not words[1:]:
+        words, remark = [words[0][:-1], "*"], f"narrowed to the one program {words[0][:-1]}"
     if re.fullmatch(_ASSIGNMENT, words[0]):
         raise NotCarried("it holds only with a variable set, which a profile cannot require")
     program, *arguments = _checked(words)
-    if odd := next((word for word in arguments if not _is_plain(word) and word != "*"), None):
+    if odd := next((word for word in arguments if not _is_plain(word.replace("*", "x"))), None):
         raise NotCarried(f"the shell would rewrite {odd} before the program saw it")
     if arguments == ["*"] and re.fullmatch(tools.NAME, program):
         draft.add("needs", "invoke", str(tools.Tool(tools.SHELL, program)))
     else:
         draft.add("needs", "invoke", tools.SHELL_TOOL)
         draft.add("needs", "execute", program, None if arguments == ["*"] else " ".join(arguments))
-    return remark or ("narrowed: a * before the end is one word" if "*" in arguments[:-1] else "")
+    inner = "*" in " ".join(arguments).rstrip("* ")
+    return remark or ("narrowed: a * before the end stays within one word" if inner else "")
 
 
 def deny(draft: Draft, specifier: str) -> str:
@@ -60,14 +61,12 @@ def deny(draft: Draft, specifier: str) -> str:
     program, *arguments = _checked(words)
     odd = next((at for at, word in enumerate(arguments) if not _is_plain(word)), None)
     if odd is not None:
-        arguments[odd:] = ["*"]
+        arguments[odd:] = [arguments[odd], "*"] if re.fullmatch(_PREFIX, arguments[odd]) else ["*"]
     draft.add("forbid", "execute", program, None if arguments == ["*"] else " ".join(arguments))
     if program in _ALSO_IN_THE_SHELL:
         raise NotCarried(f"the program {program} is forbidden, but the shell has a built-in of that name")
     words = [program, *arguments]
-    return (
-        "" if words == given else f'forbids all of "{" ".join(words)}", since a pattern matches whole words'
-    )
+    return "" if words == given else f'forbids all of "{" ".join(words)}", the nearest that a profile can say'
 
 
 def _words(specifier: str) -> list[str]:
@@ -75,6 +74,8 @@ def _words(specifier: str) -> list[str]:
         raise NotCarried("pipes, redirections and lists belong to the shell, and no program is passed them")
     if not (words := re.sub(r":\*$", " *", specifier).split()):
         raise NotCarried("it names no command")
+    if words[1:] and re.fullmatch(_PREFIX, words[-1]):  # in Claude's rules, this star runs on past the word
+        words.append("*")
     return words
 
 
