@@ -41,8 +41,7 @@ def build(argv: Sequence[str], menu: Menu, setting: Setting) -> Launch:
     if servers := _servers(menu, setting):
         settings["mcp_servers"] = servers
     _check(argv, menu, settings)
-    flags = [] if menu.commands else ["--disable", "shell_tool"]
-    flags += [word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")]
+    flags = [word for key, value in settings.items() for word in _flag(key, value)]
     return Launch((argv[0], *flags, *argv[1:]), notes=tuple(_notes(menu)))
 
 
@@ -73,6 +72,8 @@ def measure(argv: Sequence[str], read: Reader) -> frozenset[str] | None:
 
 def _closed(menu: Menu) -> Iterator[tuple[str, Any]]:
     held = expressible(menu).built_in
+    if not menu.commands:
+        yield "features.shell_tool", False
     if "WebSearch" not in held:
         yield "web_search", _NO_SEARCH
     yield from ((key, False) for name, keys in _SWITCHES.items() if name not in held for key in keys)
@@ -80,6 +81,12 @@ def _closed(menu: Menu) -> Iterator[tuple[str, Any]]:
     if "Read" not in menu.built_in:
         yield "features.view_image", False
     yield _HIDDEN, ["clock"] if _can_patch(menu) else ["clock", "functions"]
+
+
+def _flag(key: str, value: Any) -> tuple[str, str]:
+    if key.startswith("features.") and value is False:  # `-c` accepts only the older features
+        return "--disable", key.removeprefix("features.")
+    return "-c", f"{key}={_toml(value)}"
 
 
 def _can_patch(menu: Menu) -> bool:
@@ -106,16 +113,20 @@ def _servers(menu: Menu, setting: Setting) -> dict[str, Any]:
 
 
 def _notes(menu: Menu) -> Iterator[str]:
-    if menu.commands and not any(name in menu.built_in for name in _EDITING):
-        yield "codex cannot have its shell without apply_patch. Only the write grants bound that tool"
+    if not any(name in menu.built_in for name in _EDITING):
+        when = "beside its shell" if menu.commands else "to its older models"
+        yield f"codex offers apply_patch {when} whatever the grant. Only the write grants bound that tool"
     if "Read" in menu.built_in and not menu.commands:
         yield "codex reads files only through its shell, which is not granted"
 
 
 def _check(argv: Sequence[str], menu: Menu, ours: Mapping[str, Any]) -> None:
-    for flag, _ in _options(argv):
+    for flag, text in _options(argv):
         if flag in _ELSEWHERE:
             refuse("codex", flag, "the session would run elsewhere")
+        table = f"features.{text}" if flag == "--disable" else text.partition("=")[0].strip()
+        if flag in ("-c", "--config", "--disable") and any(key.startswith(f"{table}.") for key in ours):
+            refuse("codex", f"with {table}", "it replaces a table that switches tools off")
     held = expressible(menu).built_in
     granted = {key for name in held for key in _SWITCHES.get(name, ())}
     granted |= {"features.shell_tool"} if menu.commands else set()
