@@ -73,7 +73,8 @@ class Mediator:
             if not (obstacle := _obstacle(held, requested, now, spent)):
                 origin = self.derivation.origins[held.action, held.resource]
                 return Verdict(True, f"{origin} grants {held.action} {held.resource}", held)
-            reason = f"the capability to {held.action} {held.resource} {obstacle}"
+            if not scopes.is_for_kin(held.action, held.constraints.arguments):
+                reason = f"the capability to {held.action} {held.resource} {obstacle}"
         return Verdict(False, reason)
 
     def mediate(self, requested: Capability, now: float, spent: Container[str] = ()) -> PermissionDecision:
@@ -113,6 +114,8 @@ def _obstacle(held: Capability, requested: Capability, now: float, spent: Contai
         return "was derived for another state"
     if requested.delegation == "allowed" and held.delegation != "allowed":
         return "may not be delegated"
+    if requested.action != held.action:  # the bounds on starting a program do not bind reading it
+        return ""
     bounds = held.constraints
     if obstacle := scopes.obstacle(
         held.action, held.resource, bounds.arguments, requested.constraints.arguments

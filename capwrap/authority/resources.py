@@ -21,6 +21,11 @@ DEVICE_NAMES = (*DEVICES, "pts", "ptmx", "fd", "stdin", "stdout", "stderr")
 
 CREDENTIAL = "credential:"
 
+# The keys in `arguments` by which a capability to execute holds only beneath another program.
+HELPER_OF = "helper_of"
+DESCENDANT_OF = "descendant_of"
+KINSHIPS = (HELPER_OF, DESCENDANT_OF)
+
 FILE_ACTIONS = ("read", "write", "execute")
 
 # For each action, the granted actions that allow it: write and execute both include read.

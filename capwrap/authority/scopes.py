@@ -3,7 +3,7 @@
 from typing import Any
 
 from capwrap.authority import hosts
-from capwrap.authority.resources import is_path, within
+from capwrap.authority.resources import KINSHIPS, is_path, within
 
 
 def covers(action: str, pattern: str, resource: str) -> bool:
@@ -12,10 +12,19 @@ def covers(action: str, pattern: str, resource: str) -> bool:
     return hosts.covers(pattern, resource) if action == "connect" else pattern == resource
 
 
+def is_for_kin(action: str, granted: Any) -> bool:
+    """Whether a grant holds only for what another program starts."""
+    return action == "execute" and isinstance(granted, dict) and any(key in granted for key in KINSHIPS)
+
+
 def obstacle(action: str, resource: str, granted: Any, asked: Any) -> str:
     """Why a grant's arguments do not allow those of a request; empty if they do."""
     if granted is None:
         return ""
+    if action == "execute":
+        from capwrap.authority import exec_rules
+
+        return exec_rules.obstacle(granted, asked)
     from capwrap.authority import http_rules
 
     # With no requests the whole port is asked for, which no list of rules allows.
@@ -26,6 +35,10 @@ def obstacle(action: str, resource: str, granted: Any, asked: Any) -> str:
 
 def strikes(action: str, resource: str, forbidden: tuple[str, ...], asked: Any) -> bool:
     """Whether a forbid's arguments may mean this request. A doubt counts against the request."""
+    if action == "execute":
+        from capwrap.authority import exec_rules
+
+        return exec_rules.strikes(forbidden, asked)
     from capwrap.authority import http_rules
 
     return any(http_rules.may_match(rule, request) for rule in forbidden for request in asked or ())

@@ -17,6 +17,7 @@ _NUMBERS = {
     "landlock_create_ruleset": 444,
     "landlock_add_rule": 445,
     "landlock_restrict_self": 446,
+    "seccomp": 277 if os.uname().machine == "aarch64" else 317,
 }
 
 

@@ -4,17 +4,21 @@ The kernel runs both and takes the stricter answer, which lets each read as a pl
 pyseccomp is slow, so `compile_filters` is meant to be cached under `fingerprint`.
 """
 
+import _socket
 import ctypes
 import errno
 import os
 import signal
 from typing import Any
 
-from capwrap.kernel import namespaces, syscalls
+from capwrap.kernel import namespaces, process, syscalls
 from capwrap.kernel.libc import call, words
 
 PR_SET_SECCOMP = 22
 SECCOMP_MODE_FILTER = 2
+SECCOMP_SET_MODE_FILTER = 1
+SECCOMP_FILTER_FLAG_NEW_LISTENER = 8
+SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV = 32
 TIOCSTI = 0x5412
 TIOCLINUX = 0x541C
 TIOCSETD = 0x5423
@@ -33,6 +37,10 @@ _NEW_NAMESPACE = (
     namespaces.CLONE_NEWPID,
     namespaces.CLONE_NEWNET,
 )
+_NO_LISTENER = {
+    errno.EBUSY: "a parent of capwrap holds the only one, as WSL and some container engines do",
+    errno.EINVAL: "this kernel is older than Linux 5.19",
+}
 _JOB_CONTROL = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT, signal.SIGWINCH)
 
 
@@ -69,6 +77,23 @@ def install(program: bytes) -> None:
     instructions = ctypes.create_string_buffer(program, len(program))
     sock_fprog = words(len(program) // 8, ctypes.addressof(instructions))
     call("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, sock_fprog, 0, 0, on="PR_SET_SECCOMP")
+
+
+def hand_out_listener(program: bytes, socket: int) -> None:
+    """Add a filter that notifies, and send its listener over the socket. Neither descriptor is kept."""
+    instructions = ctypes.create_string_buffer(program, len(program))
+    sock_fprog = words(len(program) // 8, ctypes.addressof(instructions))
+    flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+    try:
+        listener = call("seccomp", SECCOMP_SET_MODE_FILTER, flags, sock_fprog)
+    except OSError as error:
+        cause = _NO_LISTENER.get(error.errno or 0, error.strerror)
+        raise OSError(f"this session's rules take a seccomp listener, and {cause}") from None
+    process.prctl(process.PR_SET_DUMPABLE, 1, "PR_SET_DUMPABLE")  # or the listener's holder could not look
+    sender = _socket.socket(fileno=socket)
+    sender.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, "little"))])
+    sender.close()
+    os.close(listener)
 
 
 def _new_filter(library: Any, machine: str, default: int) -> Any:

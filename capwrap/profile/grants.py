@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 
 from capwrap.authority import resources
 from capwrap.authority.errors import CapwrapError, unknown
-from capwrap.authority.resources import within
+from capwrap.authority.resources import HELPER_OF, within
 from capwrap.authority.workflow import Need
-from capwrap.profile import paths, programs, templates, toolchains
+from capwrap.profile import commands, paths, programs, templates, toolchains
 from capwrap.profile.repository import Repository
 from capwrap.profile.schema import BUILT_IN, DISCOVERED, FLAG, Entry
 from capwrap.profile.survey import Found, Survey
@@ -34,12 +34,16 @@ class Grants:
         self._survey, self._environ, self._search_path = survey, environ, search_path
         self._parameters, self._program, self._repository = parameters, program, repository
         self.creations: dict[str, bool] = {}  # paths to make before the launch, and whether each is a folder
+        self.launched: list[Need] = []  # what `@command` stands for
 
     def needs(self, entry: Entry) -> list[Need]:
+        if (arguments := commands.terms(entry, self._parameters)) == ():  # filled from an empty list
+            return []
+        entry = entry._replace(arguments=arguments)
         if entry.resource.startswith("private:"):
             if entry.resource not in resources.PRIVATE:
                 raise CapwrapError(f"{entry.origin}: {unknown('place', entry.resource, resources.PRIVATE)}")
-            return [Need(entry.action, entry.resource, entry.origin)]
+            return [bounded(Need(entry.action, entry.resource, entry.origin), entry, arguments)]
         if entry.resource in SYMBOLS:
             return list(self._symbol(entry))
         spellings = paths.spellings(entry, self._parameters, self._survey)
@@ -64,7 +68,9 @@ class Grants:
         survey = self._survey
         if entry.resource == "@command":
             if self._program and (found := survey.find(self._program)).is_program:
-                yield from self._runnable(entry, found, exact=False)
+                needs = list(self._runnable(entry, found, exact=False))
+                self.launched += needs if entry.author == BUILT_IN else []
+                yield from needs
         elif entry.resource == "@installation":
             command = [survey.find(self._program)] if self._program else []
             for tree in (
@@ -123,18 +129,25 @@ class Grants:
         return found._replace(mode=stat.S_IFDIR if folder else stat.S_IFREG)
 
     def _runnable(self, entry: Entry, program: Found, exact: bool) -> Iterator[Need]:
-        """A program, with its interpreters and the installation that each runs from."""
-        library = entry._replace(action="read", library=True)
-        for found in programs.chain(program, self._search_path, self._survey):
-            yield self._need(entry, found, exact and found is program)
-            for tree in toolchains.of_program(found, self._environ, self._survey):
-                yield self._need(library, tree)
+        """A program, with its interpreters, its helpers and the installation that each runs from."""
+        survey, path = self._survey, self._search_path
+        plain = entry._replace(arguments=None, count=None, time=None)
+        helper = entry._replace(arguments={HELPER_OF: program.path}, count=None, author=BUILT_IN)
+        # What comes with a bounded program is for that program alone. A loader never runs by itself.
+        companion = entry if entry == plain else helper
+        for found in programs.chain(program, path, survey):
+            terms = entry if found is program else plain if programs.is_loader(found) else companion
+            yield self._need(terms, found, exact and found is program)
+            for tree in toolchains.of_program(found, self._environ, survey):
+                yield self._need(plain._replace(action="read", library=True), tree)
+        for found in commands.helpers(program, path, survey) if entry.resource != "@command" else ():
+            yield self._need(companion if found.is_folder else helper, found)
 
     def _need(self, entry: Entry, found: Found, exact: bool = False) -> Need:
         self._check_breadth(entry, found.path)
         if entry.library:
             self._survey.libraries.add(found.path)
-        return Need(entry.action, self._survey.keep(found), entry.origin, exact)
+        return bounded(Need(entry.action, self._survey.keep(found), entry.origin, exact), entry, entry.arguments)
 
     def _check_breadth(self, entry: Entry, path: str) -> None:
         if within(self._survey.home, path):

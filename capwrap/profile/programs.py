@@ -45,6 +45,11 @@ def chain(program: Found, search_path: str, survey: Survey) -> list[Found]:
     return found
 
 
+def is_loader(found: Found) -> bool:
+    name = os.path.basename(found.path)
+    return (name.startswith("ld-") and ".so" in name) or name == "libc.so"  # musl's is its C library
+
+
 def involved(words: list[str], environ: Mapping[str, str], survey: Survey) -> list[str]:
     """The files that decide what a command does outside: its program, interpreters and any script."""
     search_path = environ.get("PATH", DEFAULT_PATH)

@@ -8,7 +8,7 @@ from capwrap.authority import resources
 from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.resources import is_path, lineage, nearest
 from capwrap.authority.workflow import Forbid, Need
-from capwrap.profile import matching, paths, programs, templates
+from capwrap.profile import commands, matching, paths, programs, templates
 from capwrap.profile.schema import Entry
 from capwrap.profile.survey import Survey
 
@@ -24,18 +24,21 @@ class Protections:
         self.absent: dict[Forbid, bool] = {}  # forbids with nothing to sit on, and whether that was expected
 
     def forbids(self, entry: Entry) -> Iterator[Forbid]:
+        if (arguments := commands.patterns(entry, self._parameters)) == ():  # filled from an empty list
+            return
+        only = arguments or ()
         if entry.resource.startswith("private:"):
             if entry.resource not in _FORBIDDABLE:
                 raise CapwrapError(f"{entry.origin}: {unknown('place', entry.resource, _FORBIDDABLE)}")
-            yield Forbid(entry.action, entry.resource, entry.origin)
+            yield Forbid(entry.action, entry.resource, entry.origin, arguments=only)
             return
         for spelling in paths.spellings(entry, self._parameters, self._survey):
             if spelling.pattern:
                 _, pattern = paths.resolved_pattern(spelling.pattern, self._survey)
-                yield Forbid(entry.action, pattern, entry.origin, pattern=True)
+                yield Forbid(entry.action, pattern, entry.origin, pattern=True, arguments=only)
             for path in self._named(entry, spelling):
                 found = self._survey.find(path)
-                yield (rule := Forbid(entry.action, self._survey.hold(found), entry.origin))
+                yield (rule := Forbid(entry.action, self._survey.hold(found), entry.origin, arguments=only))
                 if not found.mode:
                     self.absent[rule] = entry.optional or bool(spelling.pattern)
 

@@ -28,7 +28,7 @@ _KEYS = (
 _UNENFORCED_KEYS = ("expand", "mcp", "labels")
 _UNENFORCED_TERMS = ("data_labels", "delegation")
 _BOUNDS = ("arguments", "count", "time")
-_GRANT_TERMS = ("resource", "optional", "create", "library", *_BOUNDS)
+_GRANT_TERMS = ("resource", "optional", "create", "library", "descendants", *_BOUNDS)
 _FORBID_TERMS = ("resource", "optional", "arguments")
 _GUARD_TERMS = ("resource", "except", "files_only")
 
@@ -46,6 +46,7 @@ class Entry(NamedTuple):
     arguments: Any = None  # a tuple of patterns, or for a tool a table of constraints
     count: int | None = None  # type: ignore[assignment]
     time: int | None = None
+    descendants: bool = False  # what it starts may run anything
 
     def parameters(self) -> set[str]:
         texts = (self.resource, *(self.arguments if isinstance(self.arguments, tuple) else ()))
@@ -136,7 +137,7 @@ def _entries(section: Table, action: str, item: Any, author: str, terms: tuple[s
     if not isinstance(item, str | dict):
         section.fail(action, "an entry is a string, or a table with a resource")
     table = section.nested(action, item if isinstance(item, dict) else {})
-    table.allow(terms, _UNENFORCED_TERMS + (_BOUNDS if action in FILE_ACTIONS else ()))
+    table.allow(terms, _UNENFORCED_TERMS + (_BOUNDS if action in ("read", "write") else ()))
     if terms == _GUARD_TERMS and action not in FILE_ACTIONS:
         table.fail("", "only a path can be guarded")
     if isinstance(item, dict) and "resource" not in item:
@@ -149,7 +150,10 @@ def _entries(section: Table, action: str, item: Any, author: str, terms: tuple[s
     if create and optional:
         table.fail("create", "a missing path is either created or optional, not both")
     excepted = tuple(table.texts("except"))
-    bounds = _arguments(table), table.positive("count"), table.measure("time", units.seconds)
+    if (descendants := table.text("descendants")) and (action, descendants) != ("execute", "any"):
+        table.fail("descendants", 'the one value is "any", under execute')
+    time = table.measure("time", units.seconds)
+    bounds = _arguments(table, action), table.positive("count"), time, bool(descendants)
     for resource in table.texts("resource") if isinstance(item, dict) else [section.checked(action, item)]:
         entry = Entry(
             action, resource, table.where(), author, optional, create, library, excepted, files_only, *bounds
@@ -161,9 +165,11 @@ def _entries(section: Table, action: str, item: Any, author: str, terms: tuple[s
         yield entry
 
 
-def _arguments(table: Table) -> Any:
+def _arguments(table: Table, action: str) -> Any:
     if (given := table.data.get("arguments")) in ([], {}):
         table.fail("arguments", "it is empty; leave it out to allow any")
+    if action == "execute" and isinstance(given, list):  # "" is a pattern: no arguments
+        return tuple(each if each == "" else table.checked("arguments", each) for each in given)
     return given if given is None or isinstance(given, dict) else tuple(table.texts("arguments"))
 
 

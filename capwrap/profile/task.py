@@ -10,6 +10,7 @@ from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import FILE_ACTIONS, within
 from capwrap.authority.workflow import Forbid, Need, WorkflowState
 from capwrap.profile import (
+    commands,
     environment,
     git_config,
     installation,
@@ -109,6 +110,7 @@ class _Compiler:
         names = list(graph) if self._lenient else states.reachable(graph, self._first(graph))
         common = self._resolve(self._needs, self._common_entries()) + self._handles()
         needs = {name: common + self._resolve(self._needs, graph[name].entries) for name in names}
+        needs = {name: commands.settled(needs[name], self._grants.launched, self._survey) for name in names}
         ceiling = [need for held in needs.values() for need in held]
         forbids = tuple(self._forbids(hidden, ceiling))
         principal = (

@@ -93,6 +93,8 @@ def _spawn(command: Command, fds: list[int]) -> tuple[int, int]:
 def _confine_command(command: Command, fds: list[int], spared: int) -> None:
     os.chdir(command.cwd)
     os.umask(command.umask)
+    if command.notifying:
+        seccomp.hand_out_listener(bytes.fromhex(command.notifying), fds.pop())
     if command.landlock_abi:
         landlock.restrict_self(fds.pop())
     for number, fd in enumerate([fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(fds)) for fd in fds]):

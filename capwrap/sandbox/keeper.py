@@ -147,12 +147,13 @@ class _Keeper:
         self._brokers.send("done", {"errno": 0}, [fd])
         os.close(fd)
 
-    def _start(self, command: Command, stdio: list[int]) -> dict[str, Any]:
+    def _start(self, command: Command, fds: list[int]) -> dict[str, Any]:
         plan = self._tree.plan
-        stdio = descriptors.adopt_stdio(self._attic, stdio)
+        stdio = descriptors.adopt_stdio(self._attic, fds[:3])
         handed = stdio + [descriptors.open_handle(self._attic, handle) for handle in plan.handles]
         if command.landlock_abi:
             handed.append(descriptors.build_ruleset(self._attic, plan, stdio, command.landlock_abi))
+        handed += fds[3:]
         os.setsid()  # out of reach of the terminal's job control, so that the deadline holds
         self._timer = events.timerfd(command.deadline)
         self._poll.register(self._timer, select.POLLIN)

@@ -29,6 +29,7 @@ class Command(NamedTuple):
     filters: list[str]  # seccomp programs, in hex
     landlock_abi: int
     deadline: float  # on the boot clock
+    notifying: str = ""  # a filter with a listener, in hex; a socket to send that on follows the streams
 
 
 def describe(error: BaseException) -> str:

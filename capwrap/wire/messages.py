@@ -15,7 +15,7 @@ MAY_SEND: dict[tuple[str, str], dict[str, int]] = {
     (SERVER, CALLER): {},
     (CALLER, SUPERVISOR): {"launch": 4, "signal": 0},
     (SUPERVISOR, CALLER): {"started": 0, "refused": 0, "finished": 0},
-    (SUPERVISOR, KEEPER): {"apply": 0, "start": 3, "signal": 0, "end": 0},
+    (SUPERVISOR, KEEPER): {"apply": 0, "start": 4, "signal": 0, "end": 0},
     (KEEPER, SUPERVISOR): {"forked": 1, "done": 0, "failed": 0, "stopped": 0, "restored": 0, "exited": 0},
     (BROKER, KEEPER): {"socket": 0, "listener": 0, "place": 0},
     (KEEPER, BROKER): {"done": 1},

@@ -1,0 +1,163 @@
+"""The bounds on starting a program: patterns over the words after the command.
+
+The `arguments` of a capability to execute take one of four forms, and those of a request one of three:
+
+    capability                                     serves a request with
+    ("status *", ...)                              ("status", "-s"), words that a pattern matches
+    {"patterns": (...), "descendants": "any"}      the same; with no patterns, any words
+    {"helper_of": PROGRAM}                         {"helper_of": PROGRAM, "words": (...)}
+    {"descendant_of": PROGRAM}                     {"descendant_of": PROGRAM, "words": (...)}
+
+The last two are derived from an entry for PROGRAM. Only the exec broker knows who started a process, so only
+it makes such requests.
+
+A grant's pattern is matched word for word. A forbid's is matched loosely, since options may stand anywhere
+and a doubt counts against the request.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from capwrap.authority.records import Constraints
+from capwrap.authority.resources import HELPER_OF, KINSHIPS
+
+Words = tuple[str, ...]
+
+_PIECE = re.compile(r"""\s+|\\.|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\s\\'"]""", re.DOTALL)
+
+
+class _Pattern(NamedTuple):
+    words: tuple[Words, ...]  # each as the literal parts between its stars
+    open_ended: bool
+
+
+def check(pattern: str) -> None:
+    """Raise ValueError if this is not a pattern."""
+    _parse(pattern)
+
+
+def literal(text: str) -> str:
+    """The spelling that stands for `text` alone, within one word."""
+    return re.sub(r"""[\s\\'"*]""", r"\\\g<0>", text)
+
+
+def terms(patterns: Words | None, descendants: bool) -> Any:
+    """A capability's `arguments`, for an entry that names a program."""
+    return {"patterns": patterns, "descendants": "any"} if descendants else patterns
+
+
+def is_rule(bounds: Constraints) -> bool:
+    """Whether an entry set these bounds on its own program."""
+    if isinstance(bounds.arguments, dict):
+        return frees_descendants(bounds.arguments)
+    return bool(bounds.arguments or bounds.count or bounds.time)
+
+
+def frees_descendants(granted: Any) -> bool:
+    return isinstance(granted, dict) and "descendants" in granted
+
+
+def kin(kinship: str, program: str, words: Words) -> dict[str, Any]:
+    """A request's `arguments`, for a process that `program` started."""
+    return {kinship: program, "words": words}
+
+
+def has_helpers(granted: Any) -> str | None:
+    """The program whose helper this capability is."""
+    return granted.get(HELPER_OF) if isinstance(granted, dict) else None
+
+
+def words_of(program: str, argv: Sequence[str]) -> Words:
+    """The words after the command. Started as `git-push`, git takes the first of them from its own name."""
+    called, prefix = argv[0].rpartition("/")[2] if argv else "", program.rpartition("/")[2] + "-"
+    return (called[len(prefix) :], *argv[1:]) if called.startswith(prefix) else tuple(argv[1:])
+
+
+def obstacle(granted: Any, asked: Any) -> str:
+    """Why a capability's arguments do not allow a request's; empty if they do."""
+    patterns = granted
+    if isinstance(granted, dict):
+        for kinship in KINSHIPS:
+            if program := granted.get(kinship):
+                is_kin = isinstance(asked, dict) and asked.get(kinship) == program
+                return "" if is_kin else f"holds only for what {program} starts"
+        patterns = granted["patterns"]
+    if isinstance(asked, Sequence) and (patterns is None or any(matches(each, asked) for each in patterns)):
+        return ""
+    return f"allows only: {', '.join(each or 'no arguments' for each in patterns or ('*',))}"
+
+
+def strikes(forbidden: Sequence[str], asked: Any) -> bool:
+    words = asked["words"] if isinstance(asked, dict) else asked
+    return words is not None and any(may_match(pattern, words) for pattern in forbidden)
+
+
+def matches(pattern: str, words: Sequence[str]) -> bool:
+    wanted, open_ended = _parse(pattern)
+    fits = len(words) >= len(wanted) if open_ended else len(words) == len(wanted)
+    return fits and all(map(_is, wanted, words))
+
+
+def may_match(pattern: str, words: Sequence[str]) -> bool:
+    """Whether the words could mean the pattern, given options that the pattern leaves out or puts elsewhere.
+
+    Any word after an option may be that option's value.
+    """
+    wanted, open_ended = _parse(pattern)
+    options = [each for each in wanted if each[0].startswith("-")]
+    operands = [each for each in wanted if each not in options]
+    if not all(any(_is(each, word) or _holds(each, word) for word in words) for each in options):
+        return False
+    matched, previous = {0}, ""  # how many operands each reading of the words has found so far
+    for word in words:
+        found = {at + 1 for at in matched if at < len(operands) and _is(operands[at], word)}
+        if word.startswith("-") or previous.startswith("-"):
+            found |= matched
+        elif open_ended:
+            found |= matched & {len(operands)}
+        matched, previous = found, word
+    return len(operands) in matched
+
+
+def _holds(option: Words, word: str) -> bool:
+    """`--force` in `--force=yes`, and `-rf` in `-fvr`."""
+    name = "*".join(option)
+    if name.startswith("--"):
+        return word.startswith(name + "=")
+    return word.startswith("-") and not word.startswith("--") and set(name) <= set(word)
+
+
+def _is(parts: Words, word: str) -> bool:
+    if len(parts) == 1:
+        return word == parts[0]
+    first, *middle, last = parts
+    at, end = len(first), len(word) - len(last)
+    if at > end or not (word.startswith(first) and word.endswith(last)):
+        return False
+    for part in middle:
+        if (at := word.find(part, at, end)) < 0:
+            return False
+        at += len(part)
+    return True
+
+
+@cache
+def _parse(pattern: str) -> _Pattern:
+    pieces = _PIECE.findall(pattern)
+    if "".join(pieces) != pattern:
+        raise ValueError(f'the pattern "{pattern}" has an open quote, or ends in a backslash')
+    words: list[list[str]] = []
+    for previous, piece in zip([" ", *pieces], pieces, strict=False):
+        if piece.isspace():
+            continue
+        if previous.isspace():
+            words.append([""])
+        if piece == "*":
+            words[-1].append("")
+        else:
+            text = piece[1:-1] if piece[0] in "'\"" else piece
+            words[-1][-1] += re.sub(r"\\(.)", r"\1", text, flags=re.DOTALL)
+    open_ended = words[-1:] == [["", ""]]
+    return _Pattern(tuple(map(tuple, words[:-1] if open_ended else words)), open_ended)

@@ -1,0 +1,109 @@
+"""What /proc says of a process. Each function raises OSError if it has gone."""
+
+import os
+import select
+import signal
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+_DELETED = " (deleted)"
+_PATIENCE_MS = 10_000
+
+
+class Process(NamedTuple):
+    pid: int
+    born: int  # in clock ticks; with the pid, it names one process for good
+    parent: int
+    stack: int  # where execve put it, so a fork shares it with its parent
+    is_zombie: bool
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.pid, self.born
+
+
+def look(pid: int) -> Process:
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if not fields:
+        raise ProcessLookupError
+    # A process whose first thread has exited shows as a zombie, and runs on.
+    is_zombie = fields[0] == b"Z" and fields[17] == b"1"
+    return Process(pid, int(fields[19]), int(fields[1]), int(fields[25]), is_zombie)
+
+
+def program(pid: int) -> str:
+    """The path of the file that it runs, as the sandbox spells it."""
+    path = os.readlink(link := f"/proc/{pid}/exe")
+    return path.removesuffix(_DELETED) if path.endswith(_DELETED) and not os.stat(link).st_nlink else path
+
+
+def strings(pid: int, name: str) -> list[str]:
+    """`cmdline` or `environ`."""
+    return os.fsdecode(_read(f"/proc/{pid}/{name}")).split("\0")[:-1]
+
+
+def has_children(pid: int) -> bool:
+    """For a process with one thread."""
+    try:
+        return bool(_read(f"/proc/{pid}/task/{pid}/children"))
+    except FileNotFoundError:  # a kernel without CONFIG_PROC_CHILDREN
+        return bool(beneath(pid))
+
+
+def ancestors(process: Process, root: int) -> Iterator[Process]:
+    """The process, its parent and so on, short of `root`."""
+    try:
+        yield process
+        while process.parent not in (root, 0):
+            child, process = process, look(process.parent)
+            if process.born > child.born:  # the parent has gone, and its pid was given out again
+                return
+            yield process
+    except OSError:
+        return
+
+
+def beneath(root: int) -> list[Process]:
+    children: dict[int, list[Process]] = {}
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        try:
+            process = look(int(name))
+        except OSError:
+            continue
+        children.setdefault(process.parent, []).append(process)
+    found = children.pop(root, [])
+    for process in found:
+        found += children.pop(process.pid, [])
+    return [process for process in found if not process.is_zombie]
+
+
+def end(doomed: Iterable[Process]) -> None:
+    """Kill them all, and return once they have gone."""
+    held = []
+    try:
+        for process in doomed:
+            try:
+                held.append(fd := os.pidfd_open(process.pid))
+                if look(process.pid).key == process.key:
+                    signal.pidfd_send_signal(fd, signal.SIGKILL)
+                else:
+                    os.close(held.pop())
+            except (ProcessLookupError, FileNotFoundError):
+                pass
+        for fd in held:
+            (poll := select.poll()).register(fd, select.POLLIN)
+            if not poll.poll(_PATIENCE_MS):
+                raise TimeoutError("a process that has lost its right to run did not end when killed")
+    finally:
+        for fd in held:
+            os.close(fd)
+
+
+def _read(path: str) -> bytes:
+    fd, data = os.open(path, os.O_RDONLY), b""
+    try:
+        while chunk := os.read(fd, 1 << 16):
+            data += chunk
+    finally:
+        os.close(fd)
+    return data

@@ -1,0 +1,75 @@
+"""What each process of a sandbox was started as. The caller holds the authority's lock."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from capwrap.brokers.exec import processes
+from capwrap.brokers.exec.images import Call
+from capwrap.brokers.exec.processes import Process
+
+_FEWEST_KEPT = 256
+
+Request = tuple[str, Any]  # a resource to execute, and its arguments
+
+
+class Head(NamedTuple):
+    """A granted call that has helpers, or whose descendants are free."""
+
+    call: Call
+    frees: bool
+
+
+class Run(NamedTuple):
+    program: str  # as the sandbox spells it
+    call: Call
+    requests: tuple[Request, ...]  # it may go on while all of these are granted
+    head: Head | None  # what it hands down
+
+
+class Runs:
+    def __init__(self) -> None:
+        self.root = 0  # the process that adopts the sandbox's orphans
+        self._by_process: dict[tuple[int, int], Run] = {}
+        self._by_stack: dict[int, Run] = {}  # a fork calls no execve, and is known by this
+        self._limit, self._added, self._has_heads = _FEWEST_KEPT, 0, False
+
+    def __iter__(self) -> Iterator[Run]:
+        yield from self._by_process.values()
+        yield from self._by_stack.values()
+
+    def add(self, process: Process, run: Run) -> None:
+        self.root = self.root or process.parent
+        self._by_process[process.key] = self._by_stack[process.stack] = run
+        self._has_heads |= run.head is not None
+        self._added += 1
+        if self._added > self._limit:
+            live = self.live()
+            self._by_process = {each.key: run for each, run in live}
+            self._by_stack = {each.stack: run for each, run in live}
+            self._has_heads = any(run.head for _, run in live)
+            self._limit, self._added = max(_FEWEST_KEPT, 2 * len(live)), 0
+
+    def head_over(self, process: Process) -> Head | None:
+        """What the process's earlier image hands down, or else that of its nearest ancestor that had one."""
+        for each in processes.ancestors(process, self.root) if self._has_heads else ():
+            if run := self._by_process.get(each.key):
+                return run.head
+        return None
+
+    def live(self) -> list[tuple[Process, Run]]:
+        found = []
+        for process in processes.beneath(self.root) if self.root else ():
+            if run := self._by_process.get(process.key) or self._forked(process):
+                found.append((process, run))
+        return found
+
+    def _forked(self, process: Process) -> Run | None:
+        """The run that a fork carries on. It hands down only what its ancestry gives it."""
+        try:
+            program = processes.program(process.pid)
+        except OSError:
+            return None
+        run = self._by_stack.get(process.stack)
+        if not (run and run.program == program):
+            run = next((each for each in self if each.program == program), None)
+        return run and run._replace(head=self.head_over(process))

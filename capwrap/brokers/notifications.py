@@ -1,0 +1,112 @@
+"""A sandbox's one seccomp listener, and the handler for each call that it is told of.
+
+The kernel allows a process one listener, so every broker that needs notifications registers here.
+
+One thread at a time waits for the next notification, and handles it too, so that no hand-over delays the
+caller. A handler that is about to block calls `step_aside`, and another thread takes over the waiting.
+"""
+
+import _socket
+import _thread
+import errno
+import os
+import select
+import signal
+from collections.abc import Callable, Iterable
+
+from capwrap.kernel import notify
+from capwrap.kernel.notify import Listener, Notification
+
+MOST_THREADS = 32
+
+Handler = Callable[[Listener, Notification], None]  # it must answer the notification
+
+
+class Dispatcher:
+    def __init__(self, failed: Callable[[BaseException], None]) -> None:
+        """`failed` hears of a handler's exception. The call is refused, and its thread's tracees are killed."""
+        self._failed = failed
+        self._handlers: dict[int, Handler] = {}
+        self._listener: Listener | None = None
+        self._turn, self._counting = _thread.allocate_lock(), _thread.allocate_lock()
+        self._leader = self._threads = self._idle = 0
+        self._poll = select.poll()
+
+    def register(self, names: Iterable[str], handler: Handler) -> None:
+        """Only before `program` is asked for."""
+        for number in map(notify.number_of, names):
+            if self._handlers.setdefault(number, handler) != handler:
+                raise ValueError(f"system call {number} has a handler already")
+
+    def program(self) -> bytes:
+        """The filter for the sandbox's first process to install."""
+        return notify.program(self._handlers)
+
+    def start(self) -> int:
+        """Return the socket on which that process sends the listener. The caller closes it once it is passed.
+
+        The threads end by themselves, and close the listener, when the sandbox's last process has gone.
+        """
+        self._socket, theirs = _socket.socketpair()
+        self._add_thread()
+        return theirs.detach()
+
+    def step_aside(self) -> None:
+        if self._leader == _thread.get_ident():
+            self._leader = 0
+            if not self._idle and self._threads < MOST_THREADS:
+                self._add_thread()
+            self._turn.release()
+
+    def _add_thread(self) -> None:
+        with self._counting:
+            _thread.start_new_thread(self._serve, ())
+            self._threads, self._idle = self._threads + 1, self._idle + 1
+
+    def _serve(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            self._take_turn()
+            while (listener := self._listener or self._adopt()) and self._is_called():
+                if notification := listener.receive():
+                    self._handle(listener, notification)
+                if self._leader != _thread.get_ident():
+                    with self._counting:
+                        self._idle += 1
+                    self._take_turn()
+            self._turn.release()
+        except BaseException as error:
+            self._failed(error)
+        with self._counting:
+            self._threads -= 1
+            # Not while a process is left: with this listener gone, it could install one of its own.
+            if self._listener and not self._threads and not self._is_called(timeout=0):
+                os.close(self._listener.fd)
+
+    def _take_turn(self) -> None:
+        self._turn.acquire()
+        self._leader = _thread.get_ident()
+        with self._counting:
+            self._idle -= 1
+
+    def _adopt(self) -> Listener | None:
+        _, rights, _, _ = self._socket.recvmsg(1, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)
+        self._socket.close()
+        if rights:
+            self._listener = Listener(int.from_bytes(rights[0][2], "little"))
+            self._poll.register(self._listener.fd, select.POLLIN)
+        return self._listener
+
+    def _is_called(self, timeout: int | None = None) -> bool:
+        """Wait for a notification. False means that no process is left to send one."""
+        return not any(events & select.POLLHUP for _, events in self._poll.poll(timeout))
+
+    def _handle(self, listener: Listener, notification: Notification) -> None:
+        try:
+            self._handlers[notification.number](listener, notification)
+        except BaseException:
+            try:
+                listener.fail(notification, errno.EPERM)
+            except OSError:  # it had been answered
+                pass
+            raise

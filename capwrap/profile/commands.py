@@ -1,0 +1,99 @@
+"""What an `execute` entry brings with it besides its program: bounds, helpers, and free descendants."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from capwrap.authority import resources
+from capwrap.authority.errors import CapwrapError
+from capwrap.authority.resources import DESCENDANT_OF, FILE_ACTIONS, is_path, nearest, parent
+from capwrap.authority.workflow import Need
+from capwrap.profile import programs, templates
+from capwrap.profile.schema import LITERAL, Entry
+from capwrap.profile.survey import Found, Survey
+
+# For a command: its folders beside libexec/NAME, and the programs on PATH that it cannot work without.
+_COMPILER = (("lib/gcc", "libexec/gcc"), ("as", "ld"))
+_HELPERS = {
+    "git": (("lib/git-core", "libexec/git-core"), ("git", "/bin/sh")),
+    **dict.fromkeys(("gcc", "g++", "cc", "c++"), _COMPILER),
+}
+_SCRATCH = (resources.PRIVATE_HOME, resources.PRIVATE_TMP, resources.PRIVATE_SHM)
+_DATA = ("/etc", "/sys", "/usr/include", "/usr/local/include")
+
+
+def patterns(entry: Entry, parameters: templates.Parameters) -> tuple[str, ...] | None:
+    """The entry's patterns, filled in and checked."""
+    if entry.arguments is None:
+        return None
+    from capwrap.authority import exec_rules
+
+    try:
+        if isinstance(entry.arguments, dict):
+            raise ValueError('expected patterns such as "status *"')
+        filled = [
+            text
+            for each in entry.arguments
+            for text in (
+                [each] if entry.author in LITERAL else templates.fill(each, parameters, exec_rules.literal)
+            )
+        ]
+        for text in filled:
+            exec_rules.check(text)
+    except ValueError as error:
+        raise CapwrapError(f"{entry.origin}.arguments: {error}") from None
+    return tuple(dict.fromkeys(filled))
+
+
+def terms(entry: Entry, parameters: templates.Parameters) -> Any:
+    """The `arguments` of the entry's own capability."""
+    if (filled := patterns(entry, parameters)) == () or not entry.descendants:
+        return filled
+    from capwrap.authority import exec_rules
+
+    return exec_rules.terms(filled, entry.descendants)
+
+
+def helpers(program: Found, search_path: str, survey: Survey) -> Iterator[Found]:
+    """The folders and programs that a command starts as part of its own work."""
+    names = dict.fromkeys(map(os.path.basename, [program.path, *(link for link, _ in program.links)]))
+    prefix = parent(parent(program.path))
+    for name in names:
+        folders, others = _HELPERS.get(name, ((), ()))
+        for folder in (f"libexec/{name}", *folders):
+            if (found := survey.find(f"{prefix}/{folder}")).is_folder and not found.links:
+                yield found
+        for other in others:
+            path = program.path if other == name else programs.locate(other, search_path, survey)
+            if path and (found := survey.find(path)).is_program and not survey.is_agents_work(found):
+                yield found
+
+
+def settled(needs: Sequence[Need], launched: Sequence[Need], survey: Survey) -> list[Need]:
+    """One state's needs, complete. `launched` are those of `@command`, which give way to an operator's rule."""
+    ruled = {
+        need.resource for need in needs if need.action == "execute" and need.bounded and not need.built_in
+    }
+    if not ruled:
+        return list(needs)
+    if launched and launched[0].resource in ruled:
+        needs = [need for need in needs if not any(need is each for each in launched)]
+    return [*needs, *_descendants(needs, survey)]
+
+
+def _descendants(needs: Sequence[Need], survey: Survey) -> Iterator[Need]:
+    """Execute of all that the state can read, for the descendants of each rule that frees them."""
+    from capwrap.authority.exec_rules import frees_descendants
+
+    rules = [need for need in needs if need.action == "execute" and frees_descendants(need.arguments)]
+    readable = {need.resource for need in needs if rules and need.action in FILE_ACTIONS and not need.time}
+    for resource in readable:
+        if is_path(resource):
+            runs = survey.folders.get(resource) or survey.find(resource).is_program
+            if not runs or nearest(resource, _DATA) or nearest(parent(resource), readable):
+                continue
+        elif resource not in _SCRATCH:
+            continue
+        for rule in rules:
+            bounds = {DESCENDANT_OF: rule.resource}
+            yield Need("execute", resource, rule.origin, arguments=bounds, time=rule.time, built_in=True)

@@ -1,0 +1,89 @@
+"""One sandbox's exec broker, wired to its books. Imported only where `exec_needs.is_brokered` says so."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.authority.host import Host
+from capwrap.authority.mediator import Verdict
+from capwrap.authority.policy import Policy
+from capwrap.brokers.exec.stops import Stops
+from capwrap.brokers.exec.warden import Ended, Warden
+from capwrap.brokers.notifications import Dispatcher
+from capwrap.sandbox.link import Command, describe
+from capwrap.sandbox.plan import private_places
+from capwrap.sandbox.sandbox import Sandbox
+from capwrap.supervisor.books import Books
+
+_MOST_RECORDED = 4096  # characters of one call's words
+
+
+class Execs:
+    def __init__(self, books: Books, host: Host, env: Mapping[str, str], end: Callable[[], None]) -> None:
+        """`end` ends the sandbox, and may be called from any thread."""
+        self._books, self._end = books, end
+        self.failure = ""  # why the broker ended the sandbox, or could not follow an exec
+        self._warden = Warden(_Authority(books), private_places(host), env)
+        self.dispatcher = Dispatcher(self._failed)
+        Stops(self.dispatcher, self._warden.admit, self._untraceable)
+
+    def start(self, sandbox: Sandbox, command: Command, stdio: list[int]) -> int:
+        """As `Sandbox.start`. The books' lock must be free, since the command's own exec is judged."""
+        socket = self.dispatcher.start()
+        try:
+            code = sandbox.start(command._replace(notifying=self.dispatcher.program().hex()), [*stdio, socket])
+        finally:
+            os.close(socket)
+        if code and self.failure:
+            raise CapwrapError(self.failure)
+        return code
+
+    def rejudge(self) -> list[Ended]:
+        """End each process whose exec the current set no longer allows, and record that."""
+        with self._books.lock:
+            ended = self._warden.rejudge()
+            self._books.note(
+                ("ended", {"pid": pid, "action": "execute", "resource": resource, "arguments": _cut(words)})
+                for pid, resource, words in ended
+            )
+        return ended
+
+    def _untraceable(self, cause: str) -> None:
+        self.failure = (
+            f"exec rules take ptrace, which was refused ({cause}). That happens under a debugger or strace -f, "
+            "and where kernel.yama.ptrace_scope is 3"
+        )
+        self._books.failed("execute", "a program", self.failure)
+
+    def _failed(self, error: BaseException) -> None:
+        self.failure = f"the exec broker failed, which ended the session: {describe(error)}"
+        self._books.failed("execute", "a program", self.failure)
+        self._end()
+
+
+class _Authority:
+    def __init__(self, books: Books) -> None:
+        self._books, self.lock = books, books.lock
+
+    @property
+    def policy(self) -> Policy:
+        return self._books.mediator.policy
+
+    def judge(self, resource: str, arguments: Any, counted: bool = True) -> Verdict:
+        return self._books.judge("execute", resource, arguments, counted)
+
+    def record(self, resource: str, arguments: Any, verdict: Verdict) -> Verdict:
+        if isinstance(arguments, dict):
+            arguments = arguments | {"words": _cut(arguments["words"])}
+        elif arguments:
+            arguments = _cut(arguments)
+        return self._books.record("execute", resource, arguments, verdict)
+
+
+def _cut(words: tuple[str, ...]) -> tuple[str, ...]:
+    room = _MOST_RECORDED
+    for at, word in enumerate(words):
+        if (room := room - len(word) - 1) < 0:
+            return (*words[:at], word[:room] + "...")
+    return words
