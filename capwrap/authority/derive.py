@@ -27,7 +27,7 @@ class Derivation(NamedTuple):
 
 def derive(state: WorkflowState, expiry: int) -> Derivation:
     """Derive the state's capabilities, to lapse at `expiry`. The provenance does not depend on `expiry`."""
-    forbids = tuple(sorted({_lift(rule, state.needs) for rule in state.forbids}))
+    forbids = settled_forbids(state)
     needs = _narrowest(_unforbidden(state.needs, Policy((), forbids)))
     source = provenance.digest(
         {
@@ -43,8 +43,10 @@ def derive(state: WorkflowState, expiry: int) -> Derivation:
             state.principal,
             need.action,
             need.resource,
-            Constraints(need.arguments, state.name, state.task_id, need.time, need.count),
-            "forbidden",
+            Constraints(
+                need.arguments, state.name, state.task_id, need.time, need.count, need.labels or None
+            ),
+            "allowed" if need.delegable else "forbidden",
             expiry if need.until is None else min(expiry, ceil(need.until)),
             source,
         )
@@ -54,10 +56,16 @@ def derive(state: WorkflowState, expiry: int) -> Derivation:
     return Derivation(state, capabilities, forbids, origins, source, expiry)
 
 
+def settled_forbids(state: WorkflowState) -> tuple[Forbid, ...]:
+    """The state's forbids, each guard with the exact grants that lift it."""
+    exact = [need for need in state.needs if need.exact]
+    return tuple(sorted({_lift(rule, exact) for rule in state.forbids}))
+
+
 def _lift(rule: Forbid, needs: Iterable[Need]) -> Forbid:
     if not rule.guard:
         return rule
-    exact = {(n.action, n.resource) for n in needs if n.exact and within(n.resource, rule.resource)}
+    exact = {(n.action, n.resource) for n in needs if within(n.resource, rule.resource)}
     return rule._replace(lifted=tuple(sorted(exact)))
 
 
@@ -67,13 +75,14 @@ def _unforbidden(needs: Iterable[Need], policy: Policy) -> Iterable[Need]:
         if not policy.forbidding(need.action, need.resource):
             yield need
         elif need.action in FILE_ACTIONS and not policy.forbidding("read", need.resource):
-            yield need._replace(action="read")
+            count = need.count if need.action == "write" else None
+            yield need._replace(action="read", arguments=None, count=count)
 
 
 def _narrowest(needs: Iterable[Need]) -> list[Need]:
     distinct: dict[tuple[int, str, str], Need] = {}
     for need in sorted(needs, key=lambda need: need.origin):
-        bounds = provenance.canonical(_terms(need)) if need.bounded else ""
+        bounds = provenance.canonical(_terms(need)) if need.bounded or need.delegable or need.labels else ""
         distinct.setdefault((ACTIONS.index(need.action), need.resource, bounds), need)
     cover = _Cover(distinct.values())
     return [need for _, need in sorted(distinct.items()) if not cover.broader(need)]
@@ -88,26 +97,37 @@ def pointless(state: WorkflowState) -> Iterator[tuple[Need, Need]]:
 
 class _Cover:
     def __init__(self, needs: Iterable[Need]) -> None:
-        self._unbounded = {(need.action, need.resource): need for need in needs if not need.bounded}
-        self._services = [need for need in self._unbounded.values() if need.action not in FILE_ACTIONS]
+        self._files: dict[tuple[str, str], list[Need]] = {}
+        self._services: list[Need] = []
+        for need in (need for need in needs if not need.bounded):
+            is_file = need.action in FILE_ACTIONS
+            (self._files.setdefault(need[:2], []) if is_file else self._services).append(need)
 
     def broader(self, need: Need) -> Need | None:
         """Another need that allows all that this one does."""
         action, resource = need.action, need.resource
         if action in FILE_ACTIONS:
             keys = ((given, above) for above in lineage(resource) for given in ALLOWED_BY[action])
-            others = (self._unbounded[key] for key in keys if key in self._unbounded)
-            return next((each for each in others if need.bounded or each[:2] != need[:2]), None)
-        for other in self._services:
-            covers = other.action == action and scopes.covers(action, other.resource, resource)
-            # Two spellings of loopback cover each other, and one of them must stay.
-            is_same = (
-                covers and other.resource <= resource and scopes.covers(action, resource, other.resource)
-            )
-            if covers and (need.bounded or not is_same):
+            others = [each for key in keys for each in self._files.get(key, ())]
+        else:
+            others = [each for each in self._services if _takes_in(each, need)]
+        for other in others:
+            if (
+                other is not need
+                and other.delegable >= need.delegable
+                and set(other.labels) >= set(need.labels)
+            ):
                 return other
         return None
 
 
+def _takes_in(other: Need, need: Need) -> bool:
+    if other.action != need.action or not scopes.covers(need.action, other.resource, need.resource):
+        return False
+    # Two spellings of loopback cover each other, and one of them must stay.
+    is_alias = other.resource < need.resource and scopes.covers(need.action, need.resource, other.resource)
+    return need.bounded or not is_alias
+
+
 def _terms(need: Need) -> list[object]:
-    return [need.action, need.resource, need.arguments, need.time, need.count]
+    return [need.action, need.resource, need.arguments, need.time, need.count, need.delegable, need.labels]

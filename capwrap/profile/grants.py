@@ -147,7 +147,9 @@ class Grants:
         self._check_breadth(entry, found.path)
         if entry.library:
             self._survey.libraries.add(found.path)
-        return bounded(Need(entry.action, self._survey.keep(found), entry.origin, exact), entry, entry.arguments)
+        return bounded(
+            Need(entry.action, self._survey.keep(found), entry.origin, exact), entry, entry.arguments
+        )
 
     def _check_breadth(self, entry: Entry, path: str) -> None:
         if within(self._survey.home, path):

@@ -32,7 +32,9 @@ class Execs:
         """As `Sandbox.start`. The books' lock must be free, since the command's own exec is judged."""
         socket = self.dispatcher.start()
         try:
-            code = sandbox.start(command._replace(notifying=self.dispatcher.program().hex()), [*stdio, socket])
+            code = sandbox.start(
+                command._replace(notifying=self.dispatcher.program().hex()), [*stdio, socket]
+            )
         finally:
             os.close(socket)
         if code and self.failure:

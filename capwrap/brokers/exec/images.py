@@ -99,7 +99,10 @@ def _inside(pid: int, word: str) -> str:
                 target = os.readlink(f"{root}{here}/{name}") if is_link else ""
             except OSError:
                 return ""
-            here, links = "" if target.startswith("/") else here if target else f"{here}/{name}", links + is_link
+            here, links = (
+                "" if target.startswith("/") else here if target else f"{here}/{name}",
+                links + is_link,
+            )
             names += target.split("/")[::-1]
     return "" if names else root + here
 

@@ -85,7 +85,9 @@ class Warden:
         with self._authority.lock:
             lost = {id(run.requests) for run in self._runs if not self._still_granted(run)}
             # One that forked just before it was killed leaves a child for the next round.
-            while doomed := [each for each in self._runs.live() if id(each[1].requests) in lost] if lost else []:
+            while (
+                doomed := [each for each in self._runs.live() if id(each[1].requests) in lost] if lost else []
+            ):
                 processes.end(process for process, _ in doomed)
                 ended += [Ended(process.pid, *run.call) for process, run in doomed]
         return ended
@@ -144,7 +146,9 @@ class Warden:
         if not head.frees and program.endswith("/git"):
             if not git_calls.is_part_of(words, _git_words(start)) or self._is_injected(start):
                 return None
-        elif not head.frees and start.scripts:  # a rule of its own applies, though its interpreter is a helper
+        elif (
+            not head.frees and start.scripts
+        ):  # a rule of its own applies, though its interpreter is a helper
             return None
         kinship = DESCENDANT_OF if head.frees else HELPER_OF
         return start.own.resource, exec_rules.kin(kinship, program, start.own.words)
