@@ -25,11 +25,19 @@ from capwrap.authority.resources import HELPER_OF, KINSHIPS
 
 Words = tuple[str, ...]
 
-_PIECE = re.compile(r"""\s+|\\.|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\s\\'"]""", re.DOTALL)
+_PIECE = re.compile(
+    r"""\s+|(?<!\S)\[|\]\.\.\.(?!\S)|\\.|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\s\\'"]""", re.DOTALL
+)
+_OPEN, _CLOSE = "<open>", "<close>"  # no piece is spelt so
+
+
+class _Part(NamedTuple):
+    words: tuple[Words, ...]  # each as the literal text between its stars
+    repeats: bool = False
 
 
 class _Pattern(NamedTuple):
-    words: tuple[Words, ...]  # each as the literal parts between its stars
+    parts: tuple[_Part, ...]
     open_ended: bool
 
 
@@ -40,7 +48,7 @@ def check(pattern: str) -> None:
 
 def literal(text: str) -> str:
     """The spelling that stands for `text` alone, within one word."""
-    return re.sub(r"""[\s\\'"*]""", r"\\\g<0>", text)
+    return re.sub(r"""[\s\\'"*\[\]]""", r"\\\g<0>", text)
 
 
 def terms(patterns: Words | None, descendants: bool) -> Any:
@@ -95,9 +103,18 @@ def strikes(forbidden: Sequence[str], asked: Any) -> bool:
 
 
 def matches(pattern: str, words: Sequence[str]) -> bool:
-    wanted, open_ended = _parse(pattern)
-    fits = len(words) >= len(wanted) if open_ended else len(words) == len(wanted)
-    return fits and all(map(_is, wanted, words))
+    parts, open_ended = _parse(pattern)
+    reached = {0}
+    for wanted, repeats in parts:
+        starts, reached = list(reached), reached if repeats else set()
+        for at in starts:
+            end = at + len(wanted)
+            if end <= len(words) and end not in reached and all(map(_is, wanted, words[at:end])):
+                reached.add(end)
+                starts += [end] if repeats else []
+        if not reached:
+            return False
+    return open_ended or len(words) in reached
 
 
 def may_match(pattern: str, words: Sequence[str]) -> bool:
@@ -105,7 +122,10 @@ def may_match(pattern: str, words: Sequence[str]) -> bool:
 
     Any word after an option may be that option's value.
     """
-    wanted, open_ended = _parse(pattern)
+    if matches(pattern, words):
+        return True
+    parts, open_ended = _parse(pattern)
+    wanted = [word for part in parts if not part.repeats for word in part.words]
     options = [each for each in wanted if each[0].startswith("-")]
     operands = [each for each in wanted if each not in options]
     if not all(any(_is(each, word) or _holds(each, word) for word in words) for each in options):
@@ -148,16 +168,24 @@ def _parse(pattern: str) -> _Pattern:
     pieces = _PIECE.findall(pattern)
     if "".join(pieces) != pattern:
         raise ValueError(f'the pattern "{pattern}" has an open quote, or ends in a backslash')
-    words: list[list[str]] = []
+    opening = None
+    for at, piece in enumerate(pieces):  # a bracket that opens no group is itself
+        if piece == "]..." and opening is not None:
+            pieces[opening], pieces[at], opening = _OPEN, _CLOSE, None
+        elif piece == "[" and (at == 0 or pieces[at - 1].isspace()):
+            opening = at
+    parts: list[_Part] = []
+    words: list[Words] = []
     for previous, piece in zip([" ", *pieces], pieces, strict=False):
-        if piece.isspace():
-            continue
-        if previous.isspace():
-            words.append([""])
-        if piece == "*":
-            words[-1].append("")
-        else:
-            text = piece[1:-1] if piece[0] in "'\"" else piece
-            words[-1][-1] += re.sub(r"\\(.)", r"\1", text, flags=re.DOTALL)
-    open_ended = words[-1:] == [["", ""]]
-    return _Pattern(tuple(map(tuple, words[:-1] if open_ended else words)), open_ended)
+        if piece in (_OPEN, _CLOSE):
+            parts, words = [*parts, _Part(tuple(words), piece == _CLOSE)], []
+        elif not piece.isspace():
+            words += [("",)] if previous.isspace() or previous == _OPEN else []
+            words[-1] = (*words[-1], "") if piece == "*" else (*words[-1][:-1], words[-1][-1] + _text(piece))
+    open_ended = words[-1:] == [("", "")]
+    parts.append(_Part(tuple(words[:-1] if open_ended else words)))
+    return _Pattern(tuple(part for part in parts if part.words), open_ended)
+
+
+def _text(piece: str) -> str:
+    return re.sub(r"\\(.)", r"\1", piece[1:-1] if piece[0] in "'\"" else piece, flags=re.DOTALL)

@@ -44,7 +44,7 @@ def subcommand(words: Sequence[str]) -> str:
 def is_part_of(call: Sequence[str], helper: Sequence[str] | None) -> bool:
     """Whether `git CALL` has a use for `git HELPER`. None stands for a helper that is not git: the shell."""
     name, allowed = subcommand(call), ["", *_INSPECTING.split()]
-    if name in allowed:
+    if name in allowed or name == "config":
         return helper is not None and subcommand(helper) in allowed
     allowed += f"{_UPKEEP} {_EDITING} {_BEYOND_EDITING.get(name, '')}".split()
     return helper is None or subcommand(helper) in (name, *allowed)

@@ -23,12 +23,21 @@ def covers(action: str, pattern: str, resource: str) -> bool:
     return pattern == resource
 
 
+def is_for_kin(action: str, granted: Any) -> bool:
+    """Whether a grant holds only for what another program starts."""
+    return action == "execute" and isinstance(granted, dict) and any(key in granted for key in KINSHIPS)
+
+
 def obstacle(
     action: str, resource: str, granted: Any, asked: Any, real: Callable[[str], str] | None = None
 ) -> str:
     """Why a grant's arguments do not allow those of an act; empty if they do. `real` follows symlinks."""
     if granted is None:
         return ""
+    if action == "execute":
+        from capwrap.authority import exec_rules
+
+        return exec_rules.obstacle(granted, asked)
     if resource.startswith(TOOL):
         from capwrap.authority import tool_arguments
 
@@ -43,6 +52,10 @@ def obstacle(
 
 def strikes(action: str, resource: str, forbidden: tuple[str, ...], asked: Any) -> bool:
     """Whether a forbid's arguments may mean this act. A doubt counts against the act."""
+    if action == "execute":
+        from capwrap.authority import exec_rules
+
+        return exec_rules.strikes(forbidden, asked)
     from capwrap.authority import http_rules
 
     return any(http_rules.may_match(rule, request) for rule in forbidden for request in asked or ())

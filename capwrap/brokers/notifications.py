@@ -24,7 +24,7 @@ Handler = Callable[[Listener, Notification], None]  # it must answer the notific
 
 class Dispatcher:
     def __init__(self, failed: Callable[[BaseException], None]) -> None:
-        """`failed` hears of a handler's exception. The call is refused, and its thread's tracees are killed."""
+        """`failed` hears of a handler's exception. Its call is refused, and its tracees are killed."""
         self._failed = failed
         self._handlers: dict[int, Handler] = {}
         self._listener: Listener | None = None

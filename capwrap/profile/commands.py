@@ -70,13 +70,11 @@ def helpers(program: Found, search_path: str, survey: Survey) -> Iterator[Found]
 
 
 def settled(needs: Sequence[Need], launched: Sequence[Need], survey: Survey) -> list[Need]:
-    """One state's needs, complete. `launched` are those of `@command`, which give way to an operator's rule."""
-    ruled = {
-        need.resource for need in needs if need.action == "execute" and need.bounded and not need.built_in
-    }
-    if not ruled:
+    """One state's needs, complete. Those of `@command`, in `launched`, give way to an operator's rule."""
+    rules = [need for need in needs if need.action == "execute" and need.bounded and not need.built_in]
+    if not rules:
         return list(needs)
-    if launched and launched[0].resource in ruled:
+    if launched and any(rule.resource == launched[0].resource for rule in rules):
         needs = [need for need in needs if not any(need is each for each in launched)]
     return [*needs, *_descendants(needs, survey)]
 

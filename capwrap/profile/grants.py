@@ -11,7 +11,7 @@ from capwrap.authority.resources import HELPER_OF, within
 from capwrap.authority.workflow import Need
 from capwrap.profile import commands, paths, programs, templates, toolchains
 from capwrap.profile.repository import Repository
-from capwrap.profile.schema import BUILT_IN, DISCOVERED, FLAG, Entry
+from capwrap.profile.schema import BUILT_IN, DISCOVERED, FLAG, LITERAL, Entry
 from capwrap.profile.survey import Found, Survey
 
 SYMBOLS = ("@command", "@installation", "@toolchains", "@git")
@@ -48,6 +48,11 @@ class Grants:
             return list(self._symbol(entry))
         spellings = paths.spellings(entry, self._parameters, self._survey)
         return [need for spelling in spellings for need in self._spelt(entry, spelling)]
+
+    def command(self, name: str, patterns: tuple[str, ...] | None, source: Entry) -> list[Need]:
+        """The needs of running a program on PATH, for an entry that implies it, such as `tool:shell:git`."""
+        spelt = name if source.author in LITERAL else name.replace("{", "{{")
+        return self.needs(source._replace(action="execute", resource=spelt, arguments=patterns))
 
     def handle(self, flag: str) -> Need:
         name, _, rest = flag.partition("=")

@@ -1,7 +1,6 @@
-"""One sandbox's exec broker, wired to its books. Imported only where `exec_needs.is_brokered` says so."""
+"""One sandbox's exec broker, wired to its books. Imported only where `Enforcement.brokers_exec` says so."""
 
 import os
-from collections.abc import Callable, Mapping
 from typing import Any
 
 from capwrap.authority.errors import CapwrapError
@@ -20,15 +19,14 @@ _MOST_RECORDED = 4096  # characters of one call's words
 
 
 class Execs:
-    def __init__(self, books: Books, host: Host, env: Mapping[str, str], end: Callable[[], None]) -> None:
-        """`end` ends the sandbox, and may be called from any thread."""
-        self._books, self._end = books, end
+    def __init__(self, books: Books, host: Host, sandbox: Sandbox) -> None:
+        self._books, self._sandbox = books, sandbox
         self.failure = ""  # why the broker ended the sandbox, or could not follow an exec
-        self._warden = Warden(_Authority(books), private_places(host), env)
+        self._warden = Warden(_Authority(books), private_places(host))
         self.dispatcher = Dispatcher(self._failed)
         Stops(self.dispatcher, self._warden.admit, self._untraceable)
 
-    def start(self, sandbox: Sandbox, command: Command, stdio: list[int]) -> int:
+    def start(self, command: Command, stdio: list[int]) -> int:
         """As `Sandbox.start`. The books' lock must be free, since the command's own exec is judged."""
         socket = self.dispatcher.start()
         try:
@@ -53,8 +51,8 @@ class Execs:
 
     def _untraceable(self, cause: str) -> None:
         self.failure = (
-            f"exec rules take ptrace, which was refused ({cause}). That happens under a debugger or strace -f, "
-            "and where kernel.yama.ptrace_scope is 3"
+            f"exec rules take ptrace, which was refused ({cause}). That happens under a debugger "
+            "or strace -f, and where kernel.yama.ptrace_scope is 3"
         )
         self._books.failed("execute", "a program", self.failure)
 

@@ -1,7 +1,7 @@
 """One task's mediator, ledger and sandbox, from the launch to the last record."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from capwrap.audit import entries
 from capwrap.audit.ledger import Ledger
@@ -26,6 +26,9 @@ from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.prepare import Prepared, warnings
 from capwrap.supervisor.result import Outcome
 
+if TYPE_CHECKING:
+    from capwrap.supervisor.execs import Execs
+
 
 class Supervisor:
     def __init__(self, sandbox: Sandbox, prepared: Prepared, owner: Owner) -> None:
@@ -35,6 +38,7 @@ class Supervisor:
         self._home: StoredHome | None = None
         self._aftermath: Aftermath | None = None
         self._creations = Creations()
+        self._execs: Execs | None = None
         self._exit_code: int | None = None
         if prepared.request.options.strict and (guards := prepared.enforcement.unenforced_guards):
             raise CapwrapError(f"--strict: not enforced: {'; '.join(guards)}")
@@ -62,7 +66,11 @@ class Supervisor:
         self._aftermath = Aftermath(prepared.task)
         env = self.network.environment(prepared.task.env) | {"CAPWRAP_SESSION": self.session}
         built = command.build(prepared, self._plan, env, self._owner)
-        command.check_started(prepared, self._sandbox.start(built, self._owner.stdio))
+        if prepared.enforcement.brokers_exec:
+            from capwrap.supervisor import execs
+
+            self._execs = execs.Execs(self.books, self._host, self._sandbox)
+        command.check_started(prepared, (self._execs or self._sandbox).start(built, self._owner.stdio))
         self.loop.add(self._sandbox.fileno(), self._hear_sandbox)
         self._await_lapse(prepared.began)
         self._owner.started(self)
@@ -77,6 +85,8 @@ class Supervisor:
             self.books.replace(after)
             self.books.note(("cut", {"resource": resource}) for resource in self.network.rejudge())
             try:
+                if self._execs:
+                    self._execs.rejudge()
                 if self._home:
                     self._home.note(planned)
                 self._sandbox.apply(planned)

@@ -13,9 +13,11 @@ ROUTES = {
     "env": "env A=1 git push origin main",
     "an option first": "git -C . -c a.b=c push origin main",
     "a script": "printf '#!/bin/bash\\ngit push origin main\\n' > s; chmod +x s; ./s",
-    "git as a script's interpreter": "printf '#!/usr/bin/git push\\n' > origin; chmod +x origin; PATH= origin main",
+    "git as a script's interpreter": (
+        "printf '#!/usr/bin/git push\\n' > origin; chmod +x origin; PATH= origin main"
+    ),
     "a symlink": "ln -s /usr/bin/git g; ./g push origin main",
-    "a dashed name": "ln -s /usr/bin/git git-push; git remote add status ../outside/remote.git; ./git-push status main",
+    "a dashed name": "ln -s /usr/bin/git git-push; ./git-push status main",
     "the exec path's git": "/usr/lib/git-core/git push origin main",
     "a copy": "cp /usr/bin/git g; ./g push origin main",
     "a copy in /tmp with a byte added": "cp /usr/bin/git /tmp/g; echo >> /tmp/g; /tmp/g push origin main",
@@ -77,7 +79,8 @@ int main(int count, char **argv) {
 def make_remote(box):
     make_repository(box)
     git(box, "init", "--bare", str(remote := box.outside / "remote.git"))
-    git(box, "remote", "add", "origin", str(remote))
+    for name in ("origin", "status"):
+        git(box, "remote", "add", name, str(remote))
     return remote
 
 

@@ -59,7 +59,7 @@ class Known:
         return [] if resource in paths else [Call(path, words_of(path, argv)) for path in paths]
 
     def scripts(self, pid: int, resource: str, argv: Sequence[str]) -> Iterator[tuple[Call, bool]]:
-        """The known script that this interpreter is given, and whether just as its `#!` line would give it."""
+        """Each known script that this interpreter is given, and whether just as its `#!` line says."""
         for at, word in enumerate(argv[1:_DEPTH] if self._scripts else (), 1):
             if word.startswith("-") or not (path := _inside(pid, word)):
                 continue
@@ -108,7 +108,7 @@ def _inside(pid: int, word: str) -> str:
 
 
 def _head(path: str) -> bytes:
-    """The start of a regular file. Nothing else is ever opened, since opening a FIFO or a device is an act."""
+    """The start of a regular file. Nothing else is opened: a FIFO or a device would notice."""
     try:
         handle = os.open(path, os.O_PATH)
     except OSError:

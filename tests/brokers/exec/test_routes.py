@@ -14,7 +14,7 @@ GRANT = """
 write = [".", "../outside/remote.git"]
 execute = [
     ".", "private:tmp", "bash", "sh", "head", "env", "xargs", "cp", "ln", "chmod",
-    { resource = "git", arguments = ["status *", "remote add *"] },
+    { resource = "git", arguments = ["status *"] },
 ]
 """
 FORBID = """
