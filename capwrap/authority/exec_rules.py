@@ -48,7 +48,15 @@ def check(pattern: str) -> None:
 
 def literal(text: str) -> str:
     """The spelling that stands for `text` alone, within one word."""
-    return re.sub(r"""[\s\\'"*\[\]]""", r"\\\g<0>", text)
+    return re.sub(r"""[\s\\'"*\[\]]""", r"\\\g<0>", text) or "''"
+
+
+def only_words(pattern: str) -> Words | None:
+    """The one call that a pattern matches; None if it matches more."""
+    parts, open_ended = _parse(pattern)
+    if open_ended or any(part.repeats or any(word[1:] for word in part.words) for part in parts):
+        return None
+    return tuple(word[0] for part in parts for word in part.words)
 
 
 def terms(patterns: Words | None, descendants: bool) -> Any:

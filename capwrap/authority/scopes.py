@@ -65,6 +65,17 @@ def includes(action: str, resource: str, wide: Any, narrow: Any) -> bool:
     """Whether every act that `narrow` allows is sure to be allowed by `wide`."""
     if wide is None or narrow is None:
         return wide is None
+    if action == "execute" and (isinstance(wide, dict) or isinstance(narrow, dict)):
+        if (
+            wide == narrow
+            or not isinstance(wide, dict)
+            or "patterns" not in wide
+            or is_for_kin(action, narrow)
+        ):
+            return bool(wide == narrow)
+        return includes(
+            action, resource, wide["patterns"], narrow["patterns"] if isinstance(narrow, dict) else narrow
+        )
     if resource.startswith(TOOL):
         from capwrap.authority import tool_arguments
 
@@ -79,7 +90,7 @@ def includes(action: str, resource: str, wide: Any, narrow: Any) -> bool:
 
 def disjoint(action: str, resource: str, forbidden: Any, granted: Any) -> bool:
     """Whether no act that `granted` allows can be one that `forbidden` names."""
-    if forbidden is None or granted is None or resource.startswith(TOOL):
+    if forbidden is None or granted is None or isinstance(granted, dict):
         return False
     acts = [_only_act(action, pattern) for pattern in granted]
     return all(act is not None and not strikes(action, resource, forbidden, act) for act in acts)
@@ -93,6 +104,9 @@ def common(action: str, resource: str, first: Any, second: Any) -> Any:
         from capwrap.authority import tool_arguments
 
         return tool_arguments.both(first, second)
+    if isinstance(first, dict) or isinstance(second, dict):
+        pairs = (first, second), (second, first)
+        return next((narrow for wide, narrow in pairs if includes(action, resource, wide, narrow)), ())
     kept = [pattern for pattern in first if includes(action, resource, second, (pattern,))]
     return tuple(
         dict.fromkeys(kept + [each for each in second if includes(action, resource, first, (each,))])
@@ -106,9 +120,9 @@ def exactly(action: str, resource: str, asked: Any) -> Any:
     if asked is None or any("*" in word for word in asked):
         return None
     if action == "execute":
-        import shlex
+        from capwrap.authority import exec_rules
 
-        return (shlex.join(asked),)
+        return None if isinstance(asked, dict) else (" ".join(map(exec_rules.literal, asked)),)
     return tuple(asked)
 
 
@@ -117,7 +131,7 @@ def _only_act(action: str, pattern: str) -> tuple[str, ...] | None:
     if "*" in pattern:
         return None
     if action == "execute":
-        import shlex
+        from capwrap.authority import exec_rules
 
-        return tuple(shlex.split(pattern))
+        return exec_rules.only_words(pattern)
     return (pattern,)

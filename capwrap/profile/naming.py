@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from capwrap.authority import hosts, http_rules, resources
+from capwrap.authority import exec_rules, hosts, http_rules, resources
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.host import Host
 from capwrap.authority.resources import FILE_ACTIONS, nearest
@@ -43,7 +43,8 @@ def resource_named(action: str, text: str, host: Host, env: Mapping[str, str]) -
     path = located or survey.absolute(name)
     if not (located or "/" in name or survey.exists(path)):
         return Named(name, tuple(arguments))  # no capability covers a name that leads to no program
-    return Named(_place(path, survey, host), tuple(arguments))
+    resource = _place(path, survey, host)
+    return Named(resource, exec_rules.words_of(resource, [name, *arguments]))
 
 
 def _service(action: str, text: str) -> Named:

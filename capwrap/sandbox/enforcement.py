@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.exec_needs import is_brokered
 from capwrap.authority.host import Host
 from capwrap.authority.policy import Policy
 from capwrap.authority.records import Capability
@@ -25,12 +26,14 @@ class Enforcement(NamedTuple):
     tier: str
     landlock_abi: int  # 0 where Landlock is not used
     unenforced_guards: tuple[str, ...]
+    brokers_exec: bool = False
 
     def layers(self, capability: Capability) -> tuple[str, ...]:
         if capability.action == "connect" or capability.resource.startswith(CREDENTIAL):
             return "network namespace", "proxy"
         first = "handle" if split_handle(capability.resource) else "mounts"
-        return (first, "landlock") if self.landlock_abi else (first,)
+        layers = (first, "landlock") if self.landlock_abi else (first,)
+        return ("exec broker", *layers) if self.brokers_exec and capability.action == "execute" else layers
 
 
 def running_kernel() -> Kernel:
@@ -48,7 +51,7 @@ def enforcement(ceiling: Sequence[Policy], host: Host, kernel: Kernel) -> Enforc
             "limits.processes cannot bind root before Linux 6.14; run as an ordinary user, or drop the limit"
         )
     if kernel.landlock_abi >= landlock.ABI_REFER:
-        return Enforcement(TIER, kernel.landlock_abi, ())
+        return Enforcement(TIER, kernel.landlock_abi, (), is_brokered(ceiling))
     missing = "this kernel has no Landlock of ABI 2 or later (Linux 5.19, with landlock in lsm=)"
     for policy in ceiling:
         for capability in policy.capabilities:
@@ -58,4 +61,4 @@ def enforcement(ceiling: Sequence[Policy], host: Host, kernel: Kernel) -> Enforc
                     f"programs in {path} are not granted, and only Landlock can stop them, but {missing}. "
                     "To allow them: --with shell"
                 )
-    return Enforcement(TIER, 0, (f"Landlock behind the mounts: {missing}",))
+    return Enforcement(TIER, 0, (f"Landlock behind the mounts: {missing}",), is_brokered(ceiling))

@@ -44,7 +44,13 @@ def check_permitted(prepared: Prepared, books: Books) -> None:
     name, path = prepared.request.argv[0], os.path.realpath(prepared.task.program or "")
     if os.path.isdir(path) or not os.access(path, os.X_OK):
         raise NotPermitted(f"{name}: {path} is {'a folder' if os.path.isdir(path) else 'not executable'}")
-    if not (verdict := books.decide("execute", path)).granted:
+    words = None
+    if prepared.enforcement.brokers_exec:
+        from capwrap.authority.exec_rules import words_of
+
+        if books.judge("execute", path, words := words_of(path, prepared.request.argv)).granted:
+            return  # the broker counts and records it
+    if not (verdict := books.decide("execute", path, words)).granted:
         raise NotPermitted(f"{name}: not permitted: {verdict.reason}")
 
 

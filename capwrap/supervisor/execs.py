@@ -28,11 +28,10 @@ class Execs:
 
     def start(self, command: Command, stdio: list[int]) -> int:
         """As `Sandbox.start`. The books' lock must be free, since the command's own exec is judged."""
-        socket = self.dispatcher.start()
+        self._warden.expect(command.env)
+        command, socket = command._replace(notifying=self.dispatcher.program().hex()), self.dispatcher.start()
         try:
-            code = sandbox.start(
-                command._replace(notifying=self.dispatcher.program().hex()), [*stdio, socket]
-            )
+            code = self._sandbox.start(command, [*stdio, socket])
         finally:
             os.close(socket)
         if code and self.failure:
@@ -59,7 +58,7 @@ class Execs:
     def _failed(self, error: BaseException) -> None:
         self.failure = f"the exec broker failed, which ended the session: {describe(error)}"
         self._books.failed("execute", "a program", self.failure)
-        self._end()
+        self._sandbox.end()
 
 
 class _Authority:

@@ -57,12 +57,16 @@ class _Start(NamedTuple):
 
 
 class Warden:
-    def __init__(self, authority: Authority, places: Mapping[str, str], env: Mapping[str, str]) -> None:
-        """`places` gives the private resource at each path inside. `env` is the first process's."""
+    def __init__(self, authority: Authority, places: Mapping[str, str]) -> None:
+        """`places` gives the private resource at each path inside."""
         self._authority, self._places = authority, places
-        self._loading = {f"{name}={env.get(name, '')}" for name in _LOADING} | {f"{n}=" for n in _LOADING}
+        self._loading = {f"{name}=" for name in _LOADING}
         self._runs = Runs()
         self._indexed: tuple[Policy, Known, set[str | None]] | None = None
+
+    def expect(self, env: Mapping[str, str]) -> None:
+        """Take the first process's variables for the operator's own."""
+        self._loading |= {f"{name}={env[name]}" for name in _LOADING if name in env}
 
     def admit(self, pid: int) -> str:
         """Why the process, held at its exec stop, may not run; empty if it may. Counts and records."""
