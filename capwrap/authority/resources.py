@@ -35,6 +35,11 @@ CREDENTIAL = "credential:"
 WORKER = "worker:"
 TOOL = "tool:"
 
+# The keys in `arguments` by which a capability to execute holds only beneath another program.
+HELPER_OF = "helper_of"
+DESCENDANT_OF = "descendant_of"
+KINSHIPS = (HELPER_OF, DESCENDANT_OF)
+
 FILE_ACTIONS = ("read", "write", "execute")
 
 # For each action, the granted actions that allow it: write and execute both include read.

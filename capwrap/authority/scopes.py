@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from capwrap.authority import hosts
-from capwrap.authority.resources import TOOL, is_path, within
+from capwrap.authority.resources import KINSHIPS, TOOL, is_path, within
 
 
 def covers(action: str, pattern: str, resource: str) -> bool:
@@ -23,12 +23,21 @@ def covers(action: str, pattern: str, resource: str) -> bool:
     return pattern == resource
 
 
+def is_for_kin(action: str, granted: Any) -> bool:
+    """Whether a grant holds only for what another program starts."""
+    return action == "execute" and isinstance(granted, dict) and any(key in granted for key in KINSHIPS)
+
+
 def obstacle(
     action: str, resource: str, granted: Any, asked: Any, real: Callable[[str], str] | None = None
 ) -> str:
     """Why a grant's arguments do not allow those of an act; empty if they do. `real` follows symlinks."""
     if granted is None:
         return ""
+    if action == "execute":
+        from capwrap.authority import exec_rules
+
+        return exec_rules.obstacle(granted, asked)
     if resource.startswith(TOOL):
         from capwrap.authority import tool_arguments
 
@@ -43,6 +52,10 @@ def obstacle(
 
 def strikes(action: str, resource: str, forbidden: tuple[str, ...], asked: Any) -> bool:
     """Whether a forbid's arguments may mean this act. A doubt counts against the act."""
+    if action == "execute":
+        from capwrap.authority import exec_rules
+
+        return exec_rules.strikes(forbidden, asked)
     from capwrap.authority import http_rules
 
     return any(http_rules.may_match(rule, request) for rule in forbidden for request in asked or ())
@@ -52,6 +65,17 @@ def includes(action: str, resource: str, wide: Any, narrow: Any) -> bool:
     """Whether every act that `narrow` allows is sure to be allowed by `wide`."""
     if wide is None or narrow is None:
         return wide is None
+    if action == "execute" and (isinstance(wide, dict) or isinstance(narrow, dict)):
+        if (
+            wide == narrow
+            or not isinstance(wide, dict)
+            or "patterns" not in wide
+            or is_for_kin(action, narrow)
+        ):
+            return bool(wide == narrow)
+        return includes(
+            action, resource, wide["patterns"], narrow["patterns"] if isinstance(narrow, dict) else narrow
+        )
     if resource.startswith(TOOL):
         from capwrap.authority import tool_arguments
 
@@ -66,7 +90,7 @@ def includes(action: str, resource: str, wide: Any, narrow: Any) -> bool:
 
 def disjoint(action: str, resource: str, forbidden: Any, granted: Any) -> bool:
     """Whether no act that `granted` allows can be one that `forbidden` names."""
-    if forbidden is None or granted is None or resource.startswith(TOOL):
+    if forbidden is None or granted is None or isinstance(granted, dict):
         return False
     acts = [_only_act(action, pattern) for pattern in granted]
     return all(act is not None and not strikes(action, resource, forbidden, act) for act in acts)
@@ -80,6 +104,9 @@ def common(action: str, resource: str, first: Any, second: Any) -> Any:
         from capwrap.authority import tool_arguments
 
         return tool_arguments.both(first, second)
+    if isinstance(first, dict) or isinstance(second, dict):
+        pairs = (first, second), (second, first)
+        return next((narrow for wide, narrow in pairs if includes(action, resource, wide, narrow)), ())
     kept = [pattern for pattern in first if includes(action, resource, second, (pattern,))]
     return tuple(
         dict.fromkeys(kept + [each for each in second if includes(action, resource, first, (each,))])
@@ -93,9 +120,9 @@ def exactly(action: str, resource: str, asked: Any) -> Any:
     if asked is None or any("*" in word for word in asked):
         return None
     if action == "execute":
-        import shlex
+        from capwrap.authority import exec_rules
 
-        return (shlex.join(asked),)
+        return None if isinstance(asked, dict) else (" ".join(map(exec_rules.literal, asked)),)
     return tuple(asked)
 
 
@@ -104,7 +131,7 @@ def _only_act(action: str, pattern: str) -> tuple[str, ...] | None:
     if "*" in pattern:
         return None
     if action == "execute":
-        import shlex
+        from capwrap.authority import exec_rules
 
-        return tuple(shlex.split(pattern))
+        return exec_rules.only_words(pattern)
     return (pattern,)

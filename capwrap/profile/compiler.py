@@ -8,7 +8,7 @@ from capwrap.authority.errors import CapwrapError
 from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import TOOL, WORKER
 from capwrap.authority.workflow import Forbid, Need, WorkflowState
-from capwrap.profile import environment, installation, loader, marks, programs, states
+from capwrap.profile import commands, environment, installation, loader, marks, programs, states
 from capwrap.profile.dispatch import Dispatch, read_dispatch
 from capwrap.profile.grants import Grants
 from capwrap.profile.protections import Protections, relevant
@@ -176,6 +176,9 @@ class Compiler:
             grant = tool_grant.read_grant(options.grant, *where).needs if options.grant else None
             needs = toolset.settle(needs, grant, self._profiles, resolver)
             resolver.remarks += (line for held in needs.values() for line in toolset.remarks(held))
+        needs = {
+            name: commands.settled(needs[name], resolver.grants.launched, self._survey) for name in names
+        }
         if options.delegate:
             return {name: [need._replace(delegable=True) for need in needs[name]] for name in names}
         return needs

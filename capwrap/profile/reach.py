@@ -9,7 +9,7 @@ from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.resources import CREDENTIAL, TOOL, WORKER
 from capwrap.authority.workflow import Forbid, Need
 from capwrap.profile import paths, templates
-from capwrap.profile.grants import MissingPath
+from capwrap.profile.grants import MissingPath, bounded
 from capwrap.profile.schema import LITERAL, Entry, Profile
 from capwrap.profile.survey import Survey
 
@@ -28,13 +28,15 @@ class Reach:
         self._survey, self._parameters = survey, parameters
         self._declared = {CREDENTIAL: credentials, WORKER: workers}
         self.groups = _groups(profiles)
+        self.optional: set[str] = set()  # origins whose shell tools may be missing from this host
         self.sockets: set[str] = set()  # the host's Unix sockets that some state may reach
 
     def needs(self, entry: Entry) -> list[Need]:
         resources = list(self._sockets(entry)) if _is_socket(entry) else self._resources(entry)
+        self.optional |= {entry.origin} if entry.optional else set()
         is_tool = entry.action == "invoke" and entry.resource.startswith(TOOL)
         arguments = self._constraints(entry, resources) if is_tool else self._arguments(entry)
-        return [Need(entry.action, each, entry.origin, arguments=arguments) for each in resources]
+        return [bounded(Need(entry.action, each, entry.origin), entry, arguments) for each in resources]
 
     def forbids(self, entry: Entry) -> list[Forbid]:
         if _is_socket(entry):

@@ -9,7 +9,7 @@ from capwrap.profile import templates
 from capwrap.profile.grants import Grants, MissingPath
 from capwrap.profile.protections import Protections
 from capwrap.profile.reach import Reach
-from capwrap.profile.schema import BUILT_IN, DISCOVERED, Entry
+from capwrap.profile.schema import BUILT_IN, Entry
 
 _Rule = TypeVar("_Rule")
 _OF_THE_WORKSPACE = (".", "@git")
@@ -49,9 +49,6 @@ class Resolver:
         runtime = entry.author == BUILT_IN and is_file and entry.resource not in _OF_THE_WORKSPACE
         return [
             need._replace(
-                count=need.count if entry.action == "execute" else entry.count,
-                time=entry.time,
-                built_in=need.built_in or entry.author in (BUILT_IN, DISCOVERED),
                 delegable=entry.delegable,
                 runtime=runtime or need.resource.startswith(_SELF_CONTAINED),
                 labels=entry.labels,

@@ -27,17 +27,8 @@ _KEYS = (
     *("credentials", "hosts", "api", "clients", "home"),
     *("groups", "default_tools", "mcp", "workers", "labels", "expand", "irreversible", "ranks", "gate"),
 )
-_GRANT_TERMS = (
-    "resource",
-    "optional",
-    "create",
-    "library",
-    "arguments",
-    "count",
-    "time",
-    "data_labels",
-    "delegation",
-)
+_BOUNDS = ("arguments", "count", "time", "descendants", "data_labels", "delegation")
+_GRANT_TERMS = ("resource", "optional", "create", "library", *_BOUNDS)
 _FORBID_TERMS = ("resource", "optional", "arguments", "fallback")
 _MARK_TERMS = ("resource", "optional", "arguments")
 _LABEL_TERMS = ("resource", "optional")
@@ -62,6 +53,7 @@ class Entry(NamedTuple):
     arguments: Any = None  # a tuple of patterns, or for a tool a table of constraints
     count: int | None = None  # type: ignore[assignment]
     time: int | None = None
+    descendants: bool = False  # what it starts may run anything
     delegable: bool = False
     labels: tuple[str, ...] = ()
     fallback: str = "error"
@@ -100,7 +92,7 @@ class Profile(NamedTuple):
     clients: tuple[str, ...]
     home: object  # [[home]], as it was read
     groups: Mapping[str, Any]  # likewise
-    default_tools: tuple[Entry, ...]
+    default_tools: tuple[Entry, ...] | None
     servers: tuple[company_schema.Companion, ...]
     workers: tuple[company_schema.Companion, ...]
     labels: Mapping[str, tuple[Entry, ...]]
@@ -144,7 +136,9 @@ def parse(top: Table, path: str, content_hash: str, author: str) -> Profile:
         groups=top.table("groups").data,
         default_tools=tuple(
             Entry("invoke", each, top.where("default_tools"), author) for each in top.texts("default_tools")
-        ),
+        )
+        if "default_tools" in top.data
+        else None,
         servers=tuple(company_schema.server(*each, path) for each in top.tables("mcp").items()),
         workers=tuple(company_schema.worker(*each, path) for each in top.tables("workers").items()),
         labels={name: _label(top.table("labels"), name, author) for name in top.table("labels").data},
@@ -205,7 +199,7 @@ def _entries(section: Table, action: str, item: Any, author: str, terms: tuple[s
     if not isinstance(item, str | dict):
         section.fail(action, "an entry is a string, or a table with a resource")
     table = section.nested(action, item if isinstance(item, dict) else {})
-    table.allow(terms, ("arguments", "count", "fallback") if action == "execute" else ())
+    table.allow(terms)
     for key in _NOT_FOR.get(action, ()):
         if key in table.data:
             table.fail(key, f"this means nothing for {action}")
@@ -221,7 +215,10 @@ def _entries(section: Table, action: str, item: Any, author: str, terms: tuple[s
     if create and optional:
         table.fail("create", "a missing path is either created or optional, not both")
     excepted = tuple(table.texts("except"))
-    bounds = _arguments(table), table.positive("count"), table.measure("time", units.seconds)
+    if (descendants := table.text("descendants")) and (action, descendants) != ("execute", "any"):
+        table.fail("descendants", 'the one value is "any", under execute')
+    time = table.measure("time", units.seconds)
+    bounds = _arguments(table, action), table.positive("count"), time, bool(descendants)
     marks = (
         _choice(table, "delegation", ("forbidden", "allowed")) == "allowed",
         tuple(sorted(set(table.texts("data_labels")))),
@@ -255,9 +252,11 @@ def _choice(table: Table, key: str, choices: tuple[str, ...]) -> str:
     return word
 
 
-def _arguments(table: Table) -> Any:
+def _arguments(table: Table, action: str) -> Any:
     if (given := table.data.get("arguments")) in ([], {}):
         table.fail("arguments", "it is empty; leave it out to allow any")
+    if action == "execute" and isinstance(given, list):  # "" is a pattern: no arguments
+        return tuple(each if each == "" else table.checked("arguments", each) for each in given)
     return given if given is None or isinstance(given, dict) else tuple(table.texts("arguments"))
 
 

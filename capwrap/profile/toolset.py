@@ -29,7 +29,8 @@ def settle(
     profiles: Sequence[Profile],
     resolver: Resolver,
 ) -> dict[str, list[Need]]:
-    defaults = resolver.needs(entry for profile in profiles for entry in profile.default_tools)
+    listed = [profile.default_tools for profile in profiles if profile.default_tools is not None]
+    defaults = resolver.needs(entry for entries in listed for entry in entries) if all(listed) else []
     defaults = [need._replace(runtime=True) for need in defaults]
     grant = grant and [need._replace(runtime=need.resource.startswith("tool:harness:")) for need in grant]
     try:
@@ -38,9 +39,7 @@ def settle(
         raise CapwrapError(str(error)) from None
     # An [expand] table is the operator's word that the agent may ask, so a model is shown how.
     asker = (
-        next((profile for profile in profiles if profile.expand), None)
-        if defaults and grant is None
-        else None
+        next((profile for profile in profiles if profile.expand), None) if listed and grant is None else None
     )
     gate = (
         [Need("invoke", name, f"{asker.name}: expand", built_in=True) for name in GATE_TOOLS] if asker else []
@@ -55,6 +54,7 @@ def commands(needs: Sequence[Need], resolver: Resolver) -> Iterator[Need]:
             common = Entry(
                 "execute", name, need.origin, FLAG, count=need.count, time=need.time, delegable=need.delegable
             )
+            common = common._replace(optional=need.origin in resolver.reach.optional)
             everything = [
                 common._replace(resource=each, author=DISCOVERED, optional=True) for each in _SYSTEM
             ]

@@ -137,7 +137,7 @@ class Tree:
                 for mount in batch:
                     if mount.kind not in (BIND, HOME, DEVICE):
                         clones[mount.path] = self._make(mount)
-                    source = clones[mount.source if mount.kind == HOME else mount.path]
+                    source = clones[mount.source or mount.path if mount.kind in (BIND, HOME) else mount.path]
                     if source is None and mount.kind == HOME:
                         raise CapwrapError(f"the private home {mount.source} has gone")
                     if source is None or not self._is_as_planned(mount, source):
