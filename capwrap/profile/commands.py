@@ -9,7 +9,7 @@ from capwrap.authority.errors import CapwrapError
 from capwrap.authority.resources import DESCENDANT_OF, FILE_ACTIONS, is_path, nearest, parent
 from capwrap.authority.workflow import Need
 from capwrap.profile import programs, templates
-from capwrap.profile.schema import LITERAL, Entry
+from capwrap.profile.schema import BUILT_IN, LITERAL, Entry
 from capwrap.profile.survey import Found, Survey
 
 # For a command: its folders beside libexec/NAME, and the programs on PATH that it cannot work without.
@@ -24,8 +24,8 @@ _DATA = ("/etc", "/sys", "/usr/include", "/usr/local/include")
 
 def patterns(entry: Entry, parameters: templates.Parameters) -> tuple[str, ...] | None:
     """The entry's patterns, filled in and checked."""
-    if entry.arguments is None:
-        return None
+    if entry.arguments is None or entry.author == BUILT_IN:  # a broader grant usually covers those
+        return None if entry.arguments is None else tuple(entry.arguments)
     from capwrap.authority import exec_rules
 
     try:
