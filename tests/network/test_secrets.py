@@ -1,0 +1,198 @@
+"""Credentials, through `capwrap run`."""
+
+import json
+import re
+
+import pytest
+
+from tests.support.agents.search import READ_PROC
+from tests.support.box import succeeded
+from tests.support.net.origin import Origin
+from tests.support.net.site import BEARER, CURL, HOLDS_KEY, SECRET, STATUS, basic
+
+SHOWING = '--header "Authorization: Bearer $API_KEY"'
+
+
+def sourced(source):
+    return f'{HOLDS_KEY}[credentials.key]\nfrom = "{source}"\nhost = "api.test:443"\nenv = "API_KEY"\n'
+
+
+def test_only_the_credentials_host_sees_the_secret_and_each_use_is_recorded(site):
+    site.profile(HOLDS_KEY)
+    script = f"echo $API_KEY; {CURL} {SHOWING} https://api.test/a?q=1 https://docs.test/b"
+    placeholder, replies = succeeded(site.sh(script, "--connect", "docs.test:443")).split()
+    assert replies == "okok"
+    assert site.seen() == [("GET", "/a?q=1", BEARER), ("GET", "/b", f"Bearer {placeholder}")]
+    assert [(mint["credential"], mint["hosts"]) for mint in site.records("mint")] == [
+        ("key", ["api.test:443"])
+    ]
+    (use,) = [each for each in site.records("decision") if each["requested"]["action"] == "invoke"]
+    assert (use["decision"], use["host"]) == ("grant", "api.test:443")
+    assert use["requested"]["constraints"]["arguments"] == ["GET /a"]
+    assert succeeded(site.sh("echo $API_KEY")).strip() != placeholder
+
+
+def test_a_credential_that_is_declared_and_not_granted_is_never_read_or_sent(site):
+    script = f'{STATUS} https://api.test/; echo "[$API_KEY]"'
+    assert site.sh(script, "--connect", "api.test:443", env={"REAL_KEY": None}).stdout == "200 []\n"
+    assert site.sh(script, "--invoke", "credential:key").stdout.startswith("200 [capwrap-placeholder-")
+    assert site.seen() == [("GET", "/", None), ("GET", "/", BEARER)]
+
+
+def test_passing_the_source_or_a_copy_of_it_passes_the_placeholder(site):
+    site.profile(HOLDS_KEY)
+    passed = ["--env", "REAL_KEY", "--env", "URL"]
+    script = f"printenv; {READ_PROC}; cat /run/capwrap/*"
+    output = succeeded(site.sh(script, *passed, env={"URL": f"https://me:{SECRET}@api.test"}))
+    placeholder = re.search("^API_KEY=(.+)", output, re.MULTILINE)[1]
+    assert {f"REAL_KEY={placeholder}", f"URL=https://me:{placeholder}@api.test"} <= set(output.split())
+    assert "BEGIN CERTIFICATE" in output
+    assert "PRIVATE KEY" not in output
+
+
+def test_a_source_variable_may_be_set_by_the_flag(site):
+    site.profile(HOLDS_KEY)
+    script = f"{CURL} https://api.test/; printenv; {READ_PROC}"
+    succeeded(site.sh(script, "--env", f"REAL_KEY={SECRET}", env={"REAL_KEY": None}))
+    assert site.seen() == [("GET", "/", BEARER)]
+
+
+def test_a_secret_among_the_arguments_stops_the_launch(site):
+    site.profile(HOLDS_KEY)
+    result = site.run("touch", "ran", f"--token={SECRET}")
+    assert (result.returncode, (site.box.workspace / "ran").exists()) == (125, False)
+    assert "credential key" in result.stderr
+
+
+def test_a_count_of_one_means_one_under_fifty_parallel_requests(site):
+    site.profile(
+        '[needs]\ninvoke = [{ resource = "credential:key", arguments = ["POST /pulls"], count = 1 }]'
+    )
+    parallel = "--parallel --parallel-immediate --parallel-max 50 --no-progress-meter"
+    result = site.sh(f"{STATUS} {parallel} {SHOWING} --data x 'https://api.test/pulls?[1-50]'")
+    assert sorted(re.findall(r"\b(\d{3}) ", result.stdout.replace("ok", " "))).count("200") == 1
+    assert [header for _, _, header in site.seen()] == [BEARER]
+    uses = [each["decision"] for each in site.records("decision") if each["requested"]["action"] == "invoke"]
+    assert uses == ["grant", *["deny"] * 49]
+    assert re.search(r"POST /pulls \(49 times\): .* has used up its count of 1", result.stderr)
+
+
+def test_a_credential_lapses_with_its_time_and_its_stream_stops(site):
+    def endless(handler):
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\n\r\nfirst event\n")
+        handler.rfile.read()
+
+    site.origin.routes["/stream"] = endless
+    site.profile(
+        '[needs]\nconnect = ["api.test:443"]\ninvoke = [{ resource = "credential:key", time = "3s" }]'
+    )
+    script = f"""
+        {CURL} {SHOWING} https://api.test/stream
+        {STATUS} {SHOWING} https://api.test/late; {STATUS} https://api.test/bare
+    """
+    result = site.sh(script)
+    assert result.stdout == "first event\n403 200 "
+    assert site.seen() == [("GET", "/stream", BEARER), ("GET", "/bare", None)]
+    assert "credential:key has expired" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "rule",
+    ['connect = [{{ resource = "api.test:443", {} }}]', 'invoke = [{{ resource = "credential:key", {} }}]'],
+)
+def test_a_forbid_with_arguments_beats_a_credential_and_why_agrees(site, rule):
+    site.profile(f"{HOLDS_KEY}[forbid]\n" + rule.format('arguments = ["DELETE /**"]'))
+    script = f"for method in DELETE GET; do {STATUS} {SHOWING} --request $method https://api.test/a; done"
+    result = site.sh(script)
+    assert (result.stdout, site.seen()) == ("403 200 ", [("GET", "/a", BEARER)])
+    assert "task.toml: forbid." in result.stderr
+    for action, resource in (("invoke", "credential:key"), ("connect", "api.test:443")):
+        assert "task.toml: forbid." in site.ask("why", action, f"{resource} DELETE /a").stdout
+        assert site.ask("why", action, f"{resource} GET /a").returncode == 0
+
+
+def test_each_host_gets_its_own_header_and_echoes_come_back_as_the_placeholder(site):
+    site.profile(f"""{HOLDS_KEY}
+        [credentials.key]
+        from = "env:REAL_KEY"
+        env = "API_KEY"
+        header."api.test:443" = "x-api-key: {{secret}}"
+        header."*.cdn.test:443" = "Authorization: Basic user:{{secret}}"
+    """)
+    site.origin.routes["/echo"] = lambda handler: handler.stream([SECRET[:9].encode(), SECRET[9:].encode()])
+    script = f"echo $API_KEY; {CURL} https://api.test/echo; echo; {CURL} --noproxy '*' https://a.cdn.test/"
+    placeholder, echoed, _ = succeeded(site.sh(script)).split()
+    assert echoed == placeholder
+    assert site.seen("x-api-key") == [("GET", "/echo", SECRET), ("GET", "/", None)]
+    assert site.seen() == [("GET", "/echo", None), ("GET", "/", basic("user"))]
+
+
+def test_plain_http_carries_a_secret_to_a_mapped_loopback_address(site, keep):
+    plain = keep(Origin())
+    site.profile(
+        sourced("env:REAL_KEY").replace(":443", ":80") + f'[hosts]\n"api.test:80" = "{plain.address}"'
+    )
+    succeeded(site.sh(f"{CURL} http://api.test/"))
+    assert [seen.headers["Authorization"] for seen in plain.requests] == [BEARER]
+
+
+@pytest.mark.parametrize(
+    ("source", "path", "text"),
+    [
+        ("file:token", "token", f"{SECRET}\n"),
+        (
+            "file:~/.tool/auth.json#a.key",
+            "../home/.tool/auth.json",
+            "\ufeff" + json.dumps({"a": {"key": SECRET}}),
+        ),
+    ],
+    ids=["workspace", "home"],
+)
+def test_a_source_file_is_hidden_even_from_an_exact_grant(site, source, path, text):
+    path = site.box.write(path, text).resolve()
+    beside = site.box.write(path.with_name("beside"), "readable ")
+    site.profile(sourced(source))
+    script = f"cat {beside} {path}; echo other > {path}; mv {path} {path}.old; {CURL} https://api.test/"
+    result = site.sh(script, "--write", path.parent, "--read", path)
+    assert (result.stdout, path.read_text()) == ("readable ok", text)
+    assert site.seen() == [("GET", "/", BEARER)]
+    assert "is ruled out by task.toml: credentials.key.from" in result.stderr
+
+
+@pytest.mark.parametrize("command", ["./token.sh", "sh token.sh"])
+def test_a_source_command_runs_outside_and_cannot_be_rewritten_from_inside(site, command):
+    text = f"#!/bin/sh\ncat {site.box.write(site.box.outside / 'vault', SECRET)}\n"
+    script = site.box.write("token.sh", text, mode=0o755)
+    site.profile(sourced(f"command:{command}"))
+    attempts = f"{command}; echo >> token.sh; touch new.sh && mv new.sh token.sh; {CURL} https://api.test/"
+    assert site.sh(attempts).stdout == "ok"
+    assert (script.read_text(), (site.box.workspace / "new.sh").exists()) == (text, True)
+    assert site.seen() == [("GET", "/", BEARER)]
+
+
+@pytest.mark.parametrize("command", ["cat token", "sh token"])
+def test_a_readable_file_that_holds_a_commands_secret_stops_the_launch_until_it_is_forbidden(site, command):
+    site.box.write("token", SECRET if command == "cat token" else f"echo {SECRET}")
+    site.profile(sourced(f"command:{command}"))
+    refused = site.sh("cat token")
+    assert refused.returncode == 125
+    assert re.match(r"capwrap: task.toml: credentials.key: .*/token holds the secret", refused.stderr)
+    site.profile(sourced(f"command:{command}") + '[forbid]\nread = ["token"]')
+    assert site.sh(f"cat token; {CURL} https://api.test/").stdout == "ok"
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [("env:UNSET", "UNSET is not set"), ("file:absent", "does not exist"), ("command:false", "false")],
+)
+def test_a_missing_secret_stops_the_launch(site, source, cause):
+    site.profile(sourced(source))
+    result = site.run("touch", "ran")
+    assert (result.returncode, (site.box.workspace / "ran").exists()) == (125, False)
+    assert re.fullmatch(f"capwrap: task.toml: credentials.key: .*{cause}.*\n", result.stderr)
+
+
+def test_an_optional_credential_with_no_secret_reaches_nothing(site):
+    site.profile(sourced("env:UNSET") + "optional = true")
+    result = site.sh(f'{STATUS} https://api.test/; echo "[$API_KEY]"')
+    assert (result.stdout, site.origin.connections) == ("000 []\n", 0)
