@@ -13,7 +13,7 @@ MOST_SHOWN = 10
 class Refusals:
     def __init__(self, workspace: str) -> None:
         self._workspace = workspace
-        self._denials: dict[tuple[str, str, str], dict[str, Any]] = {}
+        self._denials: dict[tuple[str, str], dict[str, Any]] = {}
         self._failures: dict[tuple[str, str], int] = {}
 
     def denied(self, action: str, resource: str, arguments: Any, verdict: Verdict) -> str:
@@ -21,9 +21,11 @@ class Refusals:
         flag = advice(action, resource, verdict, self._workspace)
         denial = {"action": action, "resource": resource, "arguments": arguments, "reason": verdict.reason}
         denial |= {"allow": flag or None, "count": 0}
-        if (key := (action, resource, verdict.reason)) in self._denials or len(self._denials) < MOST_KEPT:
+        if flag and action == "connect":  # the flag allows the whole port, whatever was asked of it
+            denial["arguments"] = None
+        if (key := (_act(denial), verdict.reason)) in self._denials or len(self._denials) < MOST_KEPT:
             self._denials.setdefault(key, denial)["count"] += 1
-        return f"denied {_act(denial)}: {verdict.reason}" + (f". To allow: {flag}" if flag else "")
+        return f"denied {_act(denial)}: {verdict.reason}{_remedy(denial)}"
 
     def failed(self, resource: str, reason: str) -> None:
         if (key := (resource, reason)) in self._failures or len(self._failures) < MOST_SHOWN:
@@ -36,8 +38,8 @@ class Refusals:
         for (resource, reason), count in self._failures.items():
             yield f"{resource} failed{_times(count)}: {reason}"
         for denial in self.denials()[:MOST_SHOWN]:
-            ending = f". To allow: {denial['allow']}" if denial["allow"] else f": {denial['reason']}"
-            yield f"denied {_act(denial)}{_times(denial['count'])}{ending}"
+            reason = "" if denial["allow"] else f": {denial['reason']}"
+            yield f"denied {_act(denial)}{_times(denial['count'])}{reason}{_remedy(denial)}"
         if len(self._denials) > MOST_SHOWN:
             yield f"there were more denials. To see them: capwrap log {session}"
 
@@ -45,6 +47,17 @@ class Refusals:
 def _act(denial: dict[str, Any]) -> str:
     words = " ".join(denial["arguments"]) if isinstance(denial["arguments"], tuple) else ""
     return f"{denial['action']} {denial['resource']} {words[:200]}{'...' if words[200:] else ''}".rstrip()
+
+
+def _remedy(denial: dict[str, Any]) -> str:
+    """No flag widens a list of HTTP rules, so there the remedy is the rule to add."""
+    if denial["allow"]:
+        return f". To allow: {denial['allow']}"
+    is_request = denial["action"] in ("connect", "invoke") and isinstance(denial["arguments"], tuple)
+    if is_request and " allows only: " in denial["reason"]:
+        rules = ", ".join(f'"{request[:200]}"' for request in denial["arguments"][:MOST_SHOWN])
+        return f". To allow: add {rules} to its arguments"
+    return ""
 
 
 def _times(count: int) -> str:

@@ -125,6 +125,9 @@ def _show(account: dict[str, Any]) -> None:
                 for c in account["credentials"]
             ]
         )
+    if account["hosts"]:
+        show()
+        show_table([("HOST", "LEADS TO"), *account["hosts"].items()])
     for line in account["warnings"]:
         show()
         show(f"Warning: {line}")

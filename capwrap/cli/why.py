@@ -14,6 +14,7 @@ from capwrap.authority.resources import is_path, lineage, nearest, within
 from capwrap.cli.shared import complete_path, examples, json_option, request, run_options, show, show_json
 from capwrap.profile import naming
 from capwrap.profile.options import Options
+from capwrap.supervisor.net_authority import deciding_act
 from capwrap.supervisor.prepare import prepare
 
 
@@ -36,6 +37,8 @@ def why(options: Options, as_json: bool, action: str, resource: str) -> int:
     prepared = prepare(request(options))
     mediator, host, now = prepared.first, prepared.task.host, time.time()
     named = naming.resource_named(action, resource, host, prepared.task.env)
+    action, deciding = deciding_act(prepared, action, named.resource, named.arguments)
+    named = named._replace(resource=deciding)
     requested = mediator.candidate(action, named.resource, named.arguments)
     verdict = mediator.judge(requested, now)
     if as_json:

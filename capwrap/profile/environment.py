@@ -44,6 +44,11 @@ def settle_workspace(environ: Mapping[str, str], survey: Survey) -> str:
     return survey.workspace
 
 
+def assigned(flags: Iterable[str]) -> dict[str, str]:
+    """The variables that `--env NAME=VALUE` sets."""
+    return {name: value for name, equals, value in (flag.partition("=") for flag in flags) if equals}
+
+
 def variables(
     environ: Mapping[str, str], profiles: Sequence[Profile], flags: Iterable[str], own: Mapping[str, str]
 ) -> dict[str, str]:

@@ -11,6 +11,7 @@ from capwrap.authority.workflow import Forbid, Need
 from capwrap.profile import paths, templates
 from capwrap.profile.grants import MissingPath, bounded
 from capwrap.profile.schema import LITERAL, Entry
+from capwrap.profile.service_schema import API
 from capwrap.profile.survey import Survey
 
 _Value = TypeVar("_Value")
@@ -33,22 +34,27 @@ class Reach:
             spellings = paths.spellings(entry, self._parameters, self._survey)
             resources = [self._survey.find(spelling.path).path for spelling in spellings]
         else:
-            resources = self._resources(entry, declared=False)
+            resources = self._resources(entry, forbidden=True)
         arguments = self._arguments(entry)
         if arguments == ():  # filled from an empty list
             return []
         return [Forbid(entry.action, each, entry.origin, arguments=arguments or ()) for each in resources]
 
-    def _resources(self, entry: Entry, declared: bool = True) -> list[str]:
+    def _resources(self, entry: Entry, forbidden: bool = False) -> list[str]:
+        if entry.resource == API:
+            raise CapwrapError(f"{entry.origin}: {API} needs an [api] table in the same file")
         texts = self._filled(entry, entry.resource, _not_wild)
         if entry.action == "connect":
             return [_checked(entry, hosts.normalise, text) for text in texts]
         for text in texts:
             if not text.startswith(CREDENTIAL):
                 raise CapwrapError(f'{entry.origin}: "{text}" is not credential:NAME')
-            if declared and (name := text.removeprefix(CREDENTIAL)) not in self._credentials:
-                problem = unknown("credential", name, self._credentials)
-                raise CapwrapError(f"{entry.origin}: {problem}. Declare it under [credentials.{name}]")
+            if (name := text.removeprefix(CREDENTIAL)) not in self._credentials:
+                problem = f"{entry.origin}: {unknown('credential', name, self._credentials)}"
+                if not forbidden:
+                    raise CapwrapError(f"{problem}. Declare it under [credentials.{name}]")
+                if not entry.optional:  # a misspelt forbid would fail open
+                    raise MissingPath(f"{problem}. If it is only sometimes declared: optional = true")
         return texts
 
     def _sockets(self, entry: Entry) -> Iterator[str]:

@@ -49,10 +49,13 @@ def credential(name: str, table: Table) -> CredentialSpec:
 
 
 def mappings(table: Table) -> dict[str, str]:
-    found = {_host(table, name, name): _host(table, name, table.text(name) or "") for name in table.data}
-    for name, target in found.items():
+    found: dict[str, str] = {}
+    for key in table.data:
+        name, target = _host(table, key, key), _host(table, key, table.text(key) or "")
         if target.startswith("*"):
-            table.fail(name, "a name leads to one address, not to a wildcard")
+            table.fail(key, "a name leads to one address, not to a wildcard")
+        if found.setdefault(name, target) != target:
+            table.fail(key, f"{name} is mapped twice")
     return found
 
 
@@ -66,7 +69,7 @@ def api(table: Table) -> Api | None:
 
 
 def _variable(table: Table) -> str | None:
-    if "=" in ((name := table.text("env")) or ""):
+    if (name := table.text("env")) and not name.isidentifier():
         table.fail("env", "expected the name of a variable")
     return name
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from capwrap.authority import hosts
-from capwrap.authority.errors import CapwrapError
+from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.resources import CREDENTIAL
 from capwrap.profile.schema import DISCOVERED, Entry, Profile, State
 from capwrap.profile.service_schema import API, CredentialSpec
@@ -19,8 +19,12 @@ if TYPE_CHECKING:
 
 
 class Services:
-    def __init__(self, environ: Mapping[str, str], survey: Survey, cache: str) -> None:
+    def __init__(
+        self, environ: Mapping[str, str], assigned: Mapping[str, str], survey: Survey, cache: str
+    ) -> None:
         self._environ, self._survey, self._cache = environ, survey, cache
+        self.assigned = assigned  # by --env, which an `env:` source reads before the environment
+        self._awaited: dict[str, str] = {}  # the credentials that [[home]] tables name, with their profiles
         self._discovered: set[str] = set()
         self.credentials: dict[str, CredentialSpec] = {}
         self.mappings: dict[str, str] = {}
@@ -43,15 +47,22 @@ class Services:
         if profile.home is not None:
             from capwrap.profile.settings import parse_home
 
-            self.home_entries += parse_home(profile.home, profile.name)
+            self.home_entries += (entries := parse_home(profile.home, profile.name))
+            self._awaited |= {entry.when: profile.name for entry in entries if entry.when}
         for name in [name for name in profile.clients if name not in self._discovered]:
-            client, origin = self._discover(name), f"{profile.name}: clients"
+            client = self._discover(name, origin := f"{profile.name}: clients")
             hidden = [
                 Entry("read", str(path), origin, DISCOVERED, optional=True) for path in client.secret_files
             ]
             needs = profile.needs + tuple(self._needs(client, origin))
             profile = profile._replace(needs=needs, forbids=profile.forbids + tuple(hidden))
         return profile
+
+    def check(self) -> None:
+        """Once every profile is adopted."""
+        for name, profile in self._awaited.items():
+            if name not in self.credentials:
+                raise CapwrapError(f"{profile}: home: when: {unknown('credential', name, self.credentials)}")
 
     def source_files(self) -> Iterator[Entry]:
         """A credential's source file is forbidden without being named."""
@@ -76,9 +87,9 @@ class Services:
         from capwrap.profile.settings import find_endpoint
 
         assert profile.api
-        api, survey = profile.api, self._survey
+        api, survey, environ = profile.api, self._survey, {**self._environ, **self.assigned}
         try:
-            endpoint = find_endpoint(api.sources, api.default, self._environ, survey.home, survey.workspace)
+            endpoint = find_endpoint(api.sources, api.default, environ, survey.home, survey.workspace)
         except CapwrapError as error:
             raise CapwrapError(f"{profile.name}: api: {error}") from None
         if api.env and endpoint.host.configured:
@@ -93,11 +104,13 @@ class Services:
         self.private |= {address} if host.configured else set()
         return address
 
-    def _discover(self, name: str) -> "Client":
+    def _discover(self, name: str, origin: str) -> "Client":
         from pathlib import Path
 
-        from capwrap.profile.clients import discover
+        from capwrap.profile.clients import NAMES, discover
 
+        if name not in NAMES:
+            raise CapwrapError(f"{origin}: {unknown('client', name, NAMES)}")
         self._discovered.add(name)
         places = map(Path, (self._survey.home, self._survey.workspace, f"{self._cache}/clients"))
         client = discover(name, self._environ, *places)

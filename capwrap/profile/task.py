@@ -80,8 +80,9 @@ class _Compiler:
         self._chosen = loader.load(
             [*(options.profile or _automatic(request.argv)), *options.with_], workspace, survey.home, cache
         )
-        self._services = Services(environ, survey, cache)
+        self._services = Services(environ, environment.assigned(options.env), survey, cache)
         self._profiles = [self._services.adopt(profile) for profile in loader.flatten(self._chosen)]
+        self._services.check()
         self._dispatch = read_dispatch(options.workflow, workspace) if options.workflow else Dispatch()
         self._parameters = {**self._dispatch.parameters, **options.set}
         own = {"HOME": self._home, "PWD": environment.settle_workspace(environ, survey), "TMPDIR": "/tmp"}

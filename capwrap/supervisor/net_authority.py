@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from capwrap.authority import hosts
+from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.mediator import UNCOVERED, Verdict, forbidden, tally_key
 from capwrap.authority.records import Capability
 from capwrap.authority.resources import CREDENTIAL, is_path
 from capwrap.brokers.net.contract import Mode, Use
 from capwrap.brokers.net.credentials import Credential
 from capwrap.supervisor.books import Books
+from capwrap.supervisor.prepare import Prepared
 
 
 class NetAuthority:
@@ -81,6 +83,33 @@ class NetAuthority:
         return [
             name for name, named in self._hosts.items() if any(hosts.covers(host, resource) for host in named)
         ]
+
+
+def deciding_act(
+    prepared: Prepared, action: str, resource: str, requests: tuple[str, ...] | None
+) -> tuple[str, str]:
+    """The action and resource that the broker's verdict would turn on, for `why`.
+
+    A credential is leave to reach its hosts, and a forbid on those hosts beats it.
+    """
+    mediator, declared = prepared.first, prepared.task.services.credentials
+
+    def grants(action: str, resource: str) -> bool:
+        return mediator.judge(mediator.candidate(action, resource, requests), prepared.now()).granted
+
+    def is_forbidden(host: str) -> bool:
+        return bool(mediator.policy.forbidding("connect", host, requests))
+
+    if action == "invoke" and resource.startswith(CREDENTIAL):
+        if (name := resource.removeprefix(CREDENTIAL)) not in declared:
+            raise CapwrapError(unknown("credential", name, declared))
+        if all(map(is_forbidden, declared[name].headers)):
+            return "connect", next(iter(declared[name].headers))
+    elif action == "connect" and not (is_forbidden(resource) or grants(action, resource)):
+        names = [CREDENTIAL + name for name in declared if hosts.narrowest(declared[name].headers, resource)]
+        if held := [name for name in names if any(mediator.policy.covering("invoke", name))]:
+            return "invoke", max(held, key=lambda name: grants("invoke", name))
+    return action, resource
 
 
 def _act(use: Use) -> tuple[str, str, tuple[str, ...] | None]:

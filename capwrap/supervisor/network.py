@@ -21,6 +21,7 @@ class Network:
         self._request, self._task = request, task = prepared.request, prepared.task
         self.secrets = secrets.unlocked(task, request)
         secrets.check_argv(request.argv, self.secrets)
+        secrets.check_files(prepared, self.secrets)
         connects = [
             need for state in task.states.values() for need in state.needs if need.action == "connect"
         ]
@@ -46,11 +47,10 @@ class Network:
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """The broker's variables win over the host's own, which name things that are out of reach."""
-        spelt_out = {flag.partition("=")[0] for flag in self._request.options.env if "=" in flag}
         own = {
             name: value
             for name, value in inside.environment((), self._trusts).items()
-            if name not in spelt_out
+            if name not in self._task.services.assigned
         }
         return secrets.scrubbed({**env, **own}, self._task, self.secrets)
 

@@ -7,8 +7,13 @@ from capwrap.authority.errors import CapwrapError
 from capwrap.authority.resources import CREDENTIAL
 from capwrap.brokers.net import credentials
 from capwrap.brokers.net.credentials import Credential, Secret
+from capwrap.profile import programs
+from capwrap.profile.documents import peek
+from capwrap.profile.schema import FILE
 from capwrap.profile.service_schema import CredentialSpec
+from capwrap.profile.survey import Survey
 from capwrap.profile.task import Request, Task
+from capwrap.supervisor.prepare import Prepared
 
 _SHORTEST_SOUGHT = 8  # a shorter secret would be found in ordinary words
 
@@ -31,10 +36,18 @@ def unlocked(task: Task, request: Request) -> list[Secret]:
     for credential in declared(task):
         if CREDENTIAL + credential.name not in invoked:
             continue
-        if read := task.services.credentials[credential.name].read:
-            secrets.append(Secret(credential, read().encode()))
-        elif secret := credentials.unlock(credential, request.environ, request.workspace):
-            secrets.append(secret)
+        spec = task.services.credentials[credential.name]
+        given = {
+            name: value for name, value in task.services.assigned.items() if f"env:{name}" in spec.sources
+        }
+        try:
+            if spec.read:
+                secrets.append(Secret(credential, spec.read().encode()))
+            elif secret := credentials.unlock(credential, {**request.environ, **given}, request.workspace):
+                secrets.append(secret)
+        except CapwrapError as error:
+            cause = str(error).removeprefix(f"credential {spec.name}: ")
+            raise CapwrapError(f"{spec.origin}: {cause}") from None
     return secrets
 
 
@@ -45,6 +58,24 @@ def check_argv(argv: Sequence[str], secrets: Sequence[Secret]) -> None:
                 f"the command's arguments hold the secret of credential {secret.name}. "
                 "Leave it out: capwrap adds it to each request"
             )
+
+
+def check_files(prepared: Prepared, secrets: Sequence[Secret]) -> None:
+    """The files behind a `command:` source are guarded and not hidden, so none may hold what it prints."""
+    task, survey = prepared.task, Survey(prepared.task.host.workspace, prepared.task.host.home)
+    paths = [
+        survey.find(path).path
+        for words, _ in task.services.source_commands()
+        for path in programs.involved(words, prepared.request.environ, survey)
+    ]
+    for path in paths and [*paths, *(each.path for each in task.profiles if each.author == FILE)]:
+        content = peek(path) if any(policy.allows("read", path) for policy in prepared.ceiling) else b""
+        for secret in secrets if not content.startswith(b"\x7fELF") else ():
+            if any(echo in content for echo in _sought(secret)):
+                raise CapwrapError(
+                    f"{task.services.credentials[secret.name].origin}: {path} holds the secret, and the "
+                    "agent could read it. Move it, or name it under [forbid] read"
+                )
 
 
 def scrubbed(env: Mapping[str, str], task: Task, secrets: Sequence[Secret]) -> dict[str, str]:

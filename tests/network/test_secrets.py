@@ -68,7 +68,9 @@ def test_a_count_of_one_means_one_under_fifty_parallel_requests(site):
     site.profile(
         '[needs]\ninvoke = [{ resource = "credential:key", arguments = ["POST /pulls"], count = 1 }]'
     )
-    parallel = "--parallel --parallel-immediate --parallel-max 50 --no-progress-meter"
+    parallel = (
+        "--parallel --parallel-immediate --parallel-max 50 --no-progress-meter --cacert /run/capwrap/ca.pem"
+    )
     result = site.sh(f"{STATUS} {parallel} {SHOWING} --data x 'https://api.test/pulls?[1-50]'")
     assert sorted(re.findall(r"\b(\d{3}) ", result.stdout.replace("ok", " "))).count("200") == 1
     assert [header for _, _, header in site.seen()] == [BEARER]

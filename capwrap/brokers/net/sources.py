@@ -63,7 +63,7 @@ def read(source: str, environ: Mapping[str, str], cwd: str) -> bytes:
 def _from_file(path: str, key: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            content = file.read(_LARGEST_FILE)
+            content = file.read(_LARGEST_FILE).removeprefix(b"\xef\xbb\xbf")
     except FileNotFoundError:
         raise Absent(f"{path} does not exist") from None
     except OSError as error:

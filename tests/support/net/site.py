@@ -28,10 +28,8 @@ class Site:
         self.ca_file = box.write(box.outside / "ca.pem", authority.path.read_text())
         box.env |= {**elsewhere.env, "SSL_CERT_FILE": str(self.ca_file), "REAL_KEY": SECRET}
         mappings = "".join(f'"{name}:443" = "{origin.address}"\n' for name in NAMES[:-1])
-        box.write(
-            "site.toml",
-            f'[hosts]\n{mappings}[credentials.key]\nfrom = "env:REAL_KEY"\nhost = "api.test:443"\nenv = "API_KEY"\n',
-        )
+        key = '[credentials.key]\nfrom = "env:REAL_KEY"\nhost = "api.test:443"\nenv = "API_KEY"\n'
+        box.write("site.toml", f"[hosts]\n{mappings}{key}")
         self.options = ["--with", "site.toml"]
 
     def profile(self, text):
