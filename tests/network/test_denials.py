@@ -60,8 +60,8 @@ def test_a_long_list_of_denials_is_cut_short_on_stderr_and_whole_in_the_result(s
 
 def test_the_python_api_reports_denials_and_published_ports(site):
     source = """if True:
-        import capwrap, socket
-        with capwrap.spawn(["curl", "-s", "https://docs.test/"], with_="site.toml", publish="0:80") as session:
+        import capwrap
+        with capwrap.spawn(["curl", "-s", "https://docs.test/"], publish="0:80") as session:
             print(list(session.published))
         print([denial["allow"] for denial in session.denials])
     """
