@@ -39,16 +39,16 @@ class Compiler:
         self._survey = survey = Survey(workspace, "")
         self._home = environment.settle_home(environ, survey)
         names = [*(options.profile or ["default", *agent_profile(request.argv)]), *options.with_]
+        services = Services(environ, {} if parent else environment.assigned(options.env), survey, cache)
         if parent:
             from capwrap.profile import subtask
 
-            self._chosen, self.services = subtask.load(names, survey, parent, cache), parent.task.services
-            adopt = Services(environ, survey, cache).adopt
+            self._chosen = subtask.load(names, survey, parent, cache)
         else:
             self._chosen = loader.load(names, workspace, survey.home, cache)
-            self.services = Services(environ, survey, cache)
-            adopt = self.services.adopt
-        self._profiles = [adopt(profile) for profile in loader.flatten(self._chosen)]
+        self._profiles = [services.adopt(profile) for profile in loader.flatten(self._chosen)]
+        services.check()
+        self.services = parent.task.services if parent else services
         if parent:
             survey.veil(parent.sees)
         self._dispatch = read_dispatch(options.workflow, workspace) if options.workflow else Dispatch()

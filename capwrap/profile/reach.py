@@ -11,6 +11,7 @@ from capwrap.authority.workflow import Forbid, Need
 from capwrap.profile import paths, templates
 from capwrap.profile.grants import MissingPath, bounded
 from capwrap.profile.schema import LITERAL, Entry, Profile
+from capwrap.profile.service_schema import API
 from capwrap.profile.survey import Survey
 
 _Value = TypeVar("_Value")
@@ -43,13 +44,15 @@ class Reach:
             spellings = paths.spellings(entry, self._parameters, self._survey)
             resources = [self._survey.find(spelling.path).path for spelling in spellings]
         else:
-            resources = self._resources(entry, declared=False)
+            resources = self._resources(entry, forbidden=True)
         arguments = self._arguments(entry)
         if arguments == ():  # filled from an empty list
             return []
         return [Forbid(entry.action, each, entry.origin, arguments=arguments or ()) for each in resources]
 
-    def _resources(self, entry: Entry, declared: bool = True) -> list[str]:
+    def _resources(self, entry: Entry, forbidden: bool = False) -> list[str]:
+        if entry.resource == API:
+            raise CapwrapError(f"{entry.origin}: {API} needs an [api] table in the same file")
         texts = self._filled(entry, entry.resource, _not_wild)
         if entry.action == "connect":
             return [_checked(entry, hosts.normalise, text) for text in texts]
@@ -57,7 +60,7 @@ class Reach:
             from capwrap.authority.tool_groups import resolve
 
             named = [
-                _checked(entry, lambda text: resolve(text, self.groups, not declared), each) for each in texts
+                _checked(entry, lambda text: resolve(text, self.groups, forbidden), each) for each in texts
             ]
             return [resource for resources in named for resource in resources]
         for text in texts:
@@ -65,10 +68,12 @@ class Reach:
             if (known := self._declared.get(kind + colon)) is None:
                 forms = "tool:SURFACE:OPERATION, credential:NAME and worker:NAME"
                 raise CapwrapError(f'{entry.origin}: "{text}" is none of {forms}')
-            if declared and name not in known:
-                raise CapwrapError(
-                    f"{entry.origin}: {unknown(kind, name, known)}. Declare it under [{kind}s.{name}]"
-                )
+            if name not in known:
+                problem = f"{entry.origin}: {unknown(kind, name, known)}"
+                if not forbidden:
+                    raise CapwrapError(f"{problem}. Declare it under [{kind}s.{name}]")
+                if not entry.optional:  # a misspelt forbid would fail open
+                    raise MissingPath(f"{problem}. If it is only sometimes declared: optional = true")
         return texts
 
     def _sockets(self, entry: Entry) -> Iterator[str]:
