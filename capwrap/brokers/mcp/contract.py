@@ -1,0 +1,94 @@
+"""What the MCP broker is handed, and what its parts promise one another."""
+
+from typing import Any, Literal, NamedTuple, Protocol
+
+Json = dict[str, Any]
+Id = str | int
+Standing = Literal["named", "wildcard", "later", "closed"]
+Outcome = Literal["ok", "tool_error", "denied", "failed", "cancelled", "revoked"]
+
+MAX_MESSAGE = 64 * 1024 * 1024
+MAX_BACKLOG = 8 * 1024 * 1024  # unwritten bytes at which the other side is no longer read
+MAX_IN_FLIGHT = 256
+
+
+class Use(NamedTuple):
+    resource: str
+    arguments: Json
+
+
+class Observation(NamedTuple):
+    """How one call ended."""
+
+    resource: str
+    arguments: Json
+    outcome: Outcome
+    seconds: float
+    reason: str
+
+
+class Verdict(Protocol):
+    @property
+    def granted(self) -> bool: ...
+
+    @property
+    def reason(self) -> str: ...
+
+
+class Authority(Protocol):
+    """The mediator, as the broker sees it. Every method is called with the broker's lock held."""
+
+    def standing(self, resource: str) -> Standing:
+        """Whether the resource is held by name, by a wildcard alone, only in another state, or not at all."""
+
+    def would_allow(self, use: Use) -> bool:
+        """`decide`, without counting or recording."""
+
+    def still_allows(self, use: Use) -> bool:
+        """Whether a use that was granted may go on. A spent count does not stop it."""
+
+    def decide(self, use: Use) -> Verdict:
+        """Check, count and record."""
+
+    def refused(self, resource: str, reason: str) -> None:
+        """Record a denial that the broker made without asking."""
+
+    def observe(self, observation: Observation) -> None:
+        """Record a `tool_call_observation`."""
+
+    def failed(self, server: str, reason: str) -> None:
+        """Record a fault of the server, which is no denial."""
+
+
+class Refusal(Exception):
+    """A use that does not go ahead. The text is the reason, and has been recorded."""
+
+
+class Listener(Protocol):
+    """Where a link delivers. Called without the lock."""
+
+    def from_server(self, line: bytes) -> None:
+        """Take one message. Blocks while the client is behind."""
+
+    def unanswered(self, request_id: Id, reason: str) -> None:
+        """This request will get no answer."""
+
+    def server_gone(self, reason: str) -> None: ...
+
+
+class Link(Protocol):
+    """One client's connection to a server."""
+
+    def send(self, message: Json, line: bytes, tag: object = None) -> None:
+        """Queue a message, of which `line` is the encoding. Never blocks."""
+
+    def withdraw(self, tag: object) -> None:
+        """Write no more of the message that was sent with this tag. Never blocks."""
+
+    def wait_for_room(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Server(Protocol):
+    def open(self, listener: Listener) -> Link: ...

@@ -1,0 +1,158 @@
+"""JSON-RPC messages, read so strictly that no other parser can take them to mean something else. No I/O."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from capwrap.brokers.mcp.contract import Id, Json
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+DENIED = 403  # outside the range that JSON-RPC and MCP keep for themselves
+
+# Keys of `_meta` in revision 2026-07-28, where each request carries what `initialize` used to settle.
+VERSION = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+
+_ENVELOPE = ("jsonrpc", "id", "method", "params", "result", "error")
+_LONGEST_ID = 256
+
+
+class BadMessage(Exception):
+    """`remains` is what a lenient parser makes of it: good for addressing an error, and for nothing else."""
+
+    def __init__(self, reason: str, remains: object = None) -> None:
+        super().__init__(reason)
+        self.remains: Json = remains if isinstance(remains, dict) else {}
+        self.code = PARSE_ERROR if remains is None else INVALID_REQUEST
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> Json:
+    made = dict(pairs)
+    if len(made) != len(pairs):
+        seen = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise ValueError(f"the key {quoted(key)} appears twice")
+            seen.add(key)
+    return made
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:40]} is not a finite number")
+    return number
+
+
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_without_duplicates, parse_float=_finite, parse_constant=_finite
+)
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
+
+
+def parse(line: bytes) -> Json:
+    try:
+        message = _DECODER.decode(line.decode())
+    except ValueError as error:
+        raise BadMessage(str(error), _leniently(line)) from None
+    except RecursionError:
+        raise BadMessage("it is nested too deeply") from None
+    if flaw := _flaw(message):
+        raise BadMessage(flaw, message)
+    return dict(message)
+
+
+def _leniently(line: bytes) -> object:
+    try:
+        return json.loads(line.decode(errors="replace"), parse_int=lambda digits: int(digits[:100]))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _flaw(message: object) -> str:
+    if not isinstance(message, dict):
+        return "a message is one JSON object, and batches are not relayed"
+    if message.get("jsonrpc") != "2.0":
+        return '"jsonrpc" is not "2.0"'
+    if sum(key in message for key in ("method", "result", "error")) != 1:
+        return 'a message has exactly one of "method", "result" and "error"'
+    if not isinstance(message.get("method", ""), str):
+        return '"method" is not a string'
+    if not all(isinstance(message.get(key, {}), dict) for key in ("result", "error")):
+        return '"result" or "error" is not an object'
+    if not isinstance(message.get("params"), dict | None):
+        return '"params" is not an object'
+    if "id" in message and not is_id(message["id"]) and not ("error" in message and message["id"] is None):
+        return '"id" is neither an integer nor a short string'
+    return case_clash(message, _ENVELOPE)
+
+
+def case_clash(members: Json, known: Iterable[str] = ()) -> str:
+    """Name a key that differs only in case from another, or from a known one. Go's parser conflates them."""
+    spellings = {key.casefold(): key for key in known}
+    for key in members:
+        if (other := spellings.setdefault(key.casefold(), key)) != key:
+            return f"the key {quoted(key)} differs from {quoted(other)} only in case"
+    return ""
+
+
+def is_id(value: object) -> bool:
+    return type(value) is int or (type(value) is str and len(value) <= _LONGEST_ID)
+
+
+def encode(message: Json) -> bytes:
+    """One line of ASCII, so that no reader finds a line break inside it."""
+    return _ENCODER.encode(message).encode() + b"\n"
+
+
+def quoted(text: object) -> str:
+    """A peer's text, short and inert, for use in a reason."""
+    return json.dumps(text[:100]) if isinstance(text, str) else "(not a string)"
+
+
+def member(parent: Json, *path: str) -> Json:
+    """The object at `path`, or an empty one where there is none."""
+    for key in path:
+        child = parent.get(key)
+        parent = child if isinstance(child, dict) else {}
+    return parent
+
+
+def version_of(request: Json) -> str | None:
+    """The revision that a request names for itself. In the `initialize` style it names none."""
+    version = member(request, "params", "_meta").get(VERSION)
+    return version if isinstance(version, str) else None
+
+
+def notification(method: str, params: Json | None = None) -> Json:
+    return {"jsonrpc": "2.0", "method": method} | ({"params": params} if params else {})
+
+
+def cancellation(request_id: Id, reason: str) -> Json:
+    return notification("notifications/cancelled", {"requestId": request_id, "reason": reason})
+
+
+def error(request_id: Id | None, code: int, text: str) -> Json:
+    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": text}}
+
+
+def result(request: Json, body: Json) -> Json:
+    kind = {"resultType": "complete"} if version_of(request) else {}
+    return {"jsonrpc": "2.0", "id": request["id"], "result": body | kind}
+
+
+def tool_result(request: Json, text: str, is_error: bool) -> Json:
+    return result(request, {"content": [{"type": "text", "text": text}], "isError": is_error})
+
+
+def denial(request: Json, resource: str, reason: str) -> Json:
+    """For a tool this is a tool error, which reaches the model; a protocol error often does not."""
+    text = f"capwrap: denied {resource}: {reason}"
+    if request.get("method") == "tools/call" and "task" not in member(request, "params"):
+        return tool_result(request, text, is_error=True)
+    return error(request["id"], DENIED, text)

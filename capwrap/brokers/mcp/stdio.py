@@ -1,0 +1,54 @@
+"""A server that is a process, started for one client and ended with it."""
+
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+from capwrap.brokers.mcp.contract import Json, Link, Listener
+from capwrap.brokers.mcp.pipes import LineTooLong, Pipes
+
+
+class Process(NamedTuple):
+    read_fd: int  # its standard output
+    write_fd: int  # its standard input
+    end: Callable[[], object]  # called once, after both are closed
+
+
+class StdioServer(NamedTuple):
+    start: Callable[[], Process]
+
+    def open(self, listener: Listener) -> Link:
+        return _StdioLink(self.start(), listener)
+
+
+class _StdioLink:
+    def __init__(self, process: Process, listener: Listener) -> None:
+        self._pipes = Pipes(process.read_fd, process.write_fd)
+        self._end = process.end
+        self._reader = threading.Thread(target=self._read, args=(listener,), name="mcp-server", daemon=True)
+        self._reader.start()
+
+    def send(self, message: Json, line: bytes, tag: object = None) -> None:
+        self._pipes.write(line, tag)
+
+    def withdraw(self, tag: object) -> None:
+        self._pipes.withdraw(tag)
+
+    def wait_for_room(self) -> None:
+        self._pipes.wait_for_room()
+
+    def close(self) -> None:
+        self._pipes.stop()
+        self._reader.join()
+        self._pipes.close()
+        self._end()
+
+    def _read(self, listener: Listener) -> None:
+        reason = "it has exited or closed its output"
+        try:
+            for line in self._pipes.lines():
+                listener.from_server(line)
+        except LineTooLong as error:
+            reason = str(error)
+        finally:
+            listener.server_gone(reason)
