@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 Json = dict[str, Any]
 Id = str | int
 Standing = Literal["named", "wildcard", "later", "closed"]
-Outcome = Literal["ok", "tool_error", "denied", "failed", "cancelled", "revoked"]
+Outcome = Literal["ok", "tool_error", "unfinished", "denied", "failed", "cancelled", "revoked"]
 
 MAX_MESSAGE = 64 * 1024 * 1024
 MAX_BACKLOG = 8 * 1024 * 1024  # unwritten bytes at which the other side is no longer read
@@ -18,7 +18,7 @@ class Use(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """How one call ended."""
+    """How one call ended. It is `unfinished` if the server asked for input, or made a task of it."""
 
     resource: str
     arguments: Json
@@ -70,14 +70,19 @@ class Listener(Protocol):
     def from_server(self, line: bytes) -> None:
         """Take one message. Blocks while the client is behind."""
 
+    def awaits(self, request_id: Id) -> bool:
+        """Whether this request is still without an answer."""
+
     def unanswered(self, request_id: Id, reason: str) -> None:
-        """This request will get no answer."""
+        """This request will get no answer, unless it has had one."""
 
     def server_gone(self, reason: str) -> None: ...
 
 
 class Link(Protocol):
     """One client's connection to a server."""
+
+    needs_list: bool  # whether it must have seen a tool listed before it can carry a call of it
 
     def send(self, message: Json, line: bytes, tag: object = None) -> None:
         """Queue a message, of which `line` is the encoding. Never blocks."""
@@ -87,7 +92,11 @@ class Link(Protocol):
 
     def wait_for_room(self) -> None: ...
 
-    def close(self) -> None: ...
+    def stop(self) -> None:
+        """Send nothing more, and release whoever waits for room. Never blocks."""
+
+    def close(self) -> None:
+        """After `stop`, release everything. It may wait for the server to end."""
 
 
 class Server(Protocol):

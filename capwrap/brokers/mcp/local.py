@@ -36,12 +36,15 @@ class LocalServer(NamedTuple):
 
 
 class _LocalLink:
+    needs_list = False
+
     def __init__(self, server: LocalServer, listener: Listener) -> None:
         self._info = {"name": server.name, "version": server.version}
         self._tools = {tool.name: tool for tool in server.tools}
         self._listener = listener
         self._running: dict[Id, threading.Event] = {}
         self._changed = threading.Condition()
+        self._stopped = False
 
     def send(self, message: Json, line: bytes, tag: object = None) -> None:
         with self._changed:
@@ -57,12 +60,17 @@ class _LocalLink:
 
     def wait_for_room(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: len(self._running) <= MAX_IN_FLIGHT)
+            self._changed.wait_for(lambda: self._stopped or len(self._running) <= MAX_IN_FLIGHT)
 
-    def close(self) -> None:
+    def stop(self) -> None:
         with self._changed:
+            self._stopped = True
             for cancelled in self._running.values():
                 cancelled.set()
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        """A tool that is still running has been told, and is not waited for."""
 
     def _serve(self, request: Json, cancelled: threading.Event) -> None:
         try:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 from capwrap.brokers.mcp.contract import Id, Json
 
@@ -21,6 +21,7 @@ SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 
 _ENVELOPE = ("jsonrpc", "id", "method", "params", "result", "error")
 _LONGEST_ID = 256
+_DEEPEST = 200
 
 
 class BadMessage(Exception):
@@ -62,7 +63,7 @@ def parse(line: bytes) -> Json:
         raise BadMessage(str(error), _leniently(line)) from None
     except RecursionError:
         raise BadMessage("it is nested too deeply") from None
-    if flaw := _flaw(message):
+    if flaw := _flaw(message) or _too_deep(message, line):
         raise BadMessage(flaw, message)
     return dict(message)
 
@@ -92,6 +93,18 @@ def _flaw(message: object) -> str:
     return case_clash(message, _ENVELOPE)
 
 
+def _too_deep(message: Json, line: bytes) -> str:
+    """A fixed bound, so that whatever is parsed can also be compared, recorded and written."""
+    if line.count(b"{") + line.count(b"[") <= _DEEPEST:
+        return ""
+    level: list[Any] = [message]
+    for _ in range(_DEEPEST):
+        children = (child for each in level for child in (each.values() if type(each) is dict else each))
+        if not (level := [child for child in children if type(child) in (dict, list)]):
+            return ""
+    return "it is nested too deeply"
+
+
 def case_clash(members: Json, known: Iterable[str] = ()) -> str:
     """Name a key that differs only in case from another, or from a known one. Go's parser conflates them."""
     spellings = {key.casefold(): key for key in known}
@@ -101,7 +114,7 @@ def case_clash(members: Json, known: Iterable[str] = ()) -> str:
     return ""
 
 
-def is_id(value: object) -> bool:
+def is_id(value: object) -> TypeGuard[Id]:
     return type(value) is int or (type(value) is str and len(value) <= _LONGEST_ID)
 
 
@@ -139,6 +152,10 @@ def cancellation(request_id: Id, reason: str) -> Json:
 
 def error(request_id: Id | None, code: int, text: str) -> Json:
     return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": text}}
+
+
+def failure(request_id: Id, server: str, reason: str) -> Json:
+    return error(request_id, INTERNAL_ERROR, f"capwrap: the MCP server {server} failed: {reason}")
 
 
 def result(request: Json, body: Json) -> Json:

@@ -22,6 +22,8 @@ class StdioServer(NamedTuple):
 
 
 class _StdioLink:
+    needs_list = False
+
     def __init__(self, process: Process, listener: Listener) -> None:
         self._pipes = Pipes(process.read_fd, process.write_fd)
         self._end = process.end
@@ -37,8 +39,10 @@ class _StdioLink:
     def wait_for_room(self) -> None:
         self._pipes.wait_for_room()
 
-    def close(self) -> None:
+    def stop(self) -> None:
         self._pipes.stop()
+
+    def close(self) -> None:
         self._reader.join()
         self._pipes.close()
         self._end()

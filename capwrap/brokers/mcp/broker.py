@@ -1,0 +1,52 @@
+"""The MCP broker of one principal: its connections, and their revocation."""
+
+from capwrap.brokers.mcp import names
+from capwrap.brokers.mcp.connection import Connection, Lock
+from capwrap.brokers.mcp.contract import Authority, Server
+from capwrap.brokers.mcp.gate import Gate
+from capwrap.brokers.mcp.pipes import Pipes
+
+
+class McpBroker:
+    def __init__(self, authority: Authority, lock: Lock) -> None:
+        """`lock` is the re-entrant lock under which the authority's set changes.
+
+        Judging a message and queueing it are one step under it, so no revocation falls between the two.
+        """
+        self._authority, self._lock = authority, lock
+        self._connections: set[Connection] = set()
+        self._closed = False
+
+    def serve(self, name: str, server: Server, read_fd: int, write_fd: int) -> Connection:
+        """Connect one client, whose descriptors the broker takes over, to its own instance of the server."""
+        names.check_server(name)
+        gate = Gate(name, self._authority)
+        connection = Connection(gate, server, Pipes(read_fd, write_fd), self._lock, self._forget)
+        with self._lock:
+            self._connections.add(connection)
+            if self._closed:
+                connection.stop()
+            connection.start()
+        return connection
+
+    def rejudge(self) -> list[str]:
+        """Cut off what is no longer granted, and tell clients whose lists have changed. Never blocks.
+
+        Returns the resource of each use that was cut.
+        """
+        with self._lock:
+            return [resource for connection in self._connections for resource in connection.rejudge()]
+
+    def close(self) -> None:
+        """End every connection and its server. Call it without the lock."""
+        with self._lock:
+            self._closed = True
+            connections = list(self._connections)
+        for connection in connections:
+            connection.stop()
+        for connection in connections:
+            connection.wait()
+
+    def _forget(self, connection: Connection) -> None:
+        with self._lock:
+            self._connections.discard(connection)

@@ -1,0 +1,181 @@
+"""The life of one client's connection: its thread, its waits, and its end. Nothing here waits under the lock."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.brokers.mcp import messages
+from capwrap.brokers.mcp.contract import Id, Json, Link, Server
+from capwrap.brokers.mcp.conversation import Conversation
+from capwrap.brokers.mcp.gate import Gate
+from capwrap.brokers.mcp.messages import BadMessage
+from capwrap.brokers.mcp.pipes import LineTooLong, Pipes
+
+Lock = AbstractContextManager[object]
+
+LIST_SECONDS = 30.0  # for the server to list what a wildcard stands for
+_LIST_PAGES = 1000
+_PARTING_SECONDS = 5.0  # for a client to read what is left for it
+_LISTED = {"tools/call": "tools", "prompts/get": "prompts"}
+
+
+class Connection:
+    def __init__(
+        self, gate: Gate, server: Server, client: Pipes, lock: Lock, done: Callable[["Connection"], None]
+    ) -> None:
+        self._gate, self._server, self._client, self._lock, self._done = gate, server, client, lock, done
+        self._conversation: Conversation  # once `_opened` is set
+        self._opened, self._stopping = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name=f"mcp-{gate.server}", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether the connection is over, and its server has been ended."""
+        self._thread.join(timeout)
+        return not self._thread.is_alive()
+
+    def rejudge(self) -> list[str]:
+        """Called with the lock held."""
+        return self._conversation.rejudge() if self._opened.is_set() else []
+
+    def stop(self) -> None:
+        self._end("the connection has been closed")
+        self._client.stop()
+
+    # The link's listener
+
+    def from_server(self, line: bytes) -> None:
+        self._opened.wait()
+        self._client.wait_for_room()
+        try:
+            message = messages.parse(line)
+        except BadMessage as bad:
+            with self._lock:
+                self._conversation.bad_from_server(bad)
+            return
+        # In valid JSON a line break is only ever a blank, but the client might end the message there.
+        line = line.replace(b"\r", b" ").replace(b"\n", b" ") + b"\n"
+        with self._lock:
+            self._conversation.from_server(message, line)
+
+    def awaits(self, request_id: Id) -> bool:
+        with self._lock:
+            return self._conversation.awaits(request_id)
+
+    def unanswered(self, request_id: Id, reason: str) -> None:
+        with self._lock:
+            self._conversation.unanswered(request_id, reason)
+
+    def server_gone(self, reason: str) -> None:
+        self._opened.wait()
+        if self._end(reason, is_fault=True):
+            self._client.wait_until_written(_PARTING_SECONDS)
+            self._client.stop()
+
+    # The client's thread
+
+    def _run(self) -> None:
+        try:
+            link = self._server.open(self)
+        except (OSError, CapwrapError) as error:
+            self._turn_away(f"it did not start: {error}")
+        else:
+            self._serve(link)
+        finally:
+            self._client.close()
+            self._done(self)
+
+    def _turn_away(self, reason: str) -> None:
+        """Answer the handshake with the cause, which a client shows; a bare hang-up would hide it."""
+        with self._lock:
+            self._gate.failed(reason)
+        with suppress(BadMessage, LineTooLong):
+            for request in map(messages.parse, self._client.lines()):
+                if "method" in request and "id" in request:
+                    failure = messages.failure(request["id"], self._gate.server, reason)
+                    self._client.write(messages.encode(failure))
+                    if request["method"] != "server/discover":  # which is followed by `initialize`
+                        break
+        self._client.wait_until_written(_PARTING_SECONDS)
+
+    def _serve(self, link: Link) -> None:
+        with self._lock:
+            self._conversation = Conversation(self._gate, self._client, link)
+            self._opened.set()
+        try:
+            for line in self._client.lines():
+                self._from_client(line, link)
+                link.wait_for_room()
+                self._client.wait_for_room()
+            self._finish_flights()
+        except LineTooLong as error:
+            with self._lock:
+                self._conversation.bad_from_client(BadMessage(str(error)))
+        finally:
+            self._end("the connection has been closed")
+            self._client.wait_until_written(_PARTING_SECONDS)
+            self._client.stop()
+            link.close()
+
+    def _from_client(self, line: bytes, link: Link) -> None:
+        try:
+            message = messages.parse(line)
+        except BadMessage as bad:
+            with self._lock:
+                self._conversation.bad_from_client(bad)
+            return
+        with self._lock:
+            if not (family := self._list_needed(message, link)):
+                self._conversation.from_client(message)
+                return
+        self._read_list(family, message)
+        with self._lock:
+            self._conversation.from_client(message)
+
+    def _list_needed(self, message: Json, link: Link) -> str | None:
+        """The list to read before this request is judged, if the client has not had it read already."""
+        family, name = _LISTED.get(message.get("method", "")), messages.member(message, "params").get("name")
+        if not family or not isinstance(name, str) or self._conversation.screen.lists.offers(family, name):
+            return None
+        standing = self._gate.standing(self._gate.resource_of(message))
+        for_link = link.needs_list and family == "tools" and messages.version_of(message)
+        return family if standing == "wildcard" or (standing == "named" and for_link) else None
+
+    def _read_list(self, family: str, like: Json) -> None:
+        method, deadline = f"{family}/list", time.monotonic() + LIST_SECONDS
+        params: Json = {}
+        for _ in range(_LIST_PAGES):
+            with self._lock:
+                waiter = self._conversation.ask_server(method, params, like)
+            try:
+                page = waiter.get(timeout=max(0, deadline - time.monotonic()))
+            except queue.Empty:
+                return
+            if not isinstance(page.get("nextCursor"), str):
+                return
+            params = {"cursor": page["nextCursor"]}
+
+    def _finish_flights(self) -> None:
+        """A client that has only stopped writing, as at the end of a shell pipe, still gets its answers."""
+        while not self._client.peer_hung_up():
+            with self._lock:
+                if self._conversation.is_idle():
+                    return
+            if self._stopping.wait(0.02):
+                return
+
+    def _end(self, reason: str, is_fault: bool = False) -> bool:
+        """Returns whether this was the first reason to end."""
+        with self._lock:
+            is_first = not self._stopping.is_set()
+            self._stopping.set()
+            if is_first and is_fault:
+                self._gate.failed(reason)
+            if self._opened.is_set():
+                self._conversation.end(reason)
+        return is_first

@@ -1,0 +1,101 @@
+"""From a request to the use that it makes, and from a use to the mediator. An error there is a refusal."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import unquote
+
+from capwrap.brokers.mcp import messages, names
+from capwrap.brokers.mcp.contract import Authority, Json, Observation, Refusal, Standing, Use
+
+_NAMED = {"tools/call": names.tool, "prompts/get": names.prompt}
+_BY_URI = ("resources/read", "resources/subscribe")
+_PARAMS = ("name", "arguments", "uri", "ref", "_meta", "task", "taskId", "inputResponses", "requestState")
+# A URL parser drops tabs and line breaks, and resolves `..`, after any check of the text has passed.
+_MOVING_URI = re.compile(r"[\x00-\x1f]|(^|[/\\:])\.\.($|[/\\?# ])")
+
+
+def is_plain_uri(uri: object) -> bool:
+    return isinstance(uri, str) and not _MOVING_URI.search(unquote(uri))
+
+
+class Gate:
+    def __init__(self, server: str, authority: Authority) -> None:
+        self.server, self._authority = server, authority
+
+    def resource_of(self, request: Json) -> str:
+        """The resource that a request names, however malformed it is."""
+        method, name = str(request.get("method")), messages.member(request, "params").get("name")
+        if method in _NAMED:
+            return _NAMED[method](self.server, str(name) if names.is_spellable(name) else "*")
+        if method.startswith("resources/"):
+            return names.resources(self.server)
+        return names.tool(self.server, "*")
+
+    def use_of(self, request: Json) -> Use | None:
+        """None for a request that uses no tool, prompt or resource. Refuses one that is malformed."""
+        method, params = request["method"], messages.member(request, "params")
+        resource = self.resource_of(request)
+        if clash := messages.case_clash(params, _PARAMS):
+            raise self.refusal(resource, clash)
+        if method in _BY_URI:
+            if not is_plain_uri(params.get("uri")):
+                raise self.refusal(resource, 'the URI must be a string with no ".." or control character')
+            return Use(resource, {"uri": params["uri"]})
+        if method not in _NAMED:
+            return None
+        if not names.is_spellable(params.get("name")):
+            raise self.refusal(resource, f"no grant can name {messages.quoted(params.get('name'))}")
+        if not isinstance(params.get("arguments"), dict | None):
+            raise self.refusal(resource, '"arguments" is not an object')
+        arguments = messages.member(params, "arguments")
+        if clash := messages.case_clash(arguments):
+            raise self.refusal(resource, clash)
+        return Use(resource, arguments)
+
+    def standing(self, resource: str) -> Standing:
+        try:
+            return self._authority.standing(resource)
+        except Exception:
+            return "closed"
+
+    def holds(self, resource: str) -> bool:
+        return self.standing(resource) in ("named", "wildcard")
+
+    def may_read(self, uri: object) -> bool:
+        use = Use(names.resources(self.server), {"uri": uri})
+        return is_plain_uri(uri) and _ask(self._authority.would_allow, use)
+
+    def still_allows(self, use: Use) -> bool:
+        return _ask(self._authority.still_allows, use)
+
+    def decide(self, use: Use) -> None:
+        """Return if the use is granted, counted and recorded."""
+        try:
+            verdict = self._authority.decide(use)
+        except Exception as error:
+            reason = f"it could not be checked and recorded ({type(error).__name__})"
+            raise self.refusal(use.resource, reason) from error
+        if not verdict.granted:
+            raise Refusal(verdict.reason)
+
+    def refusal(self, resource: str, reason: str) -> Refusal:
+        """Record a denial, which stands even if the ledger cannot be written."""
+        with suppress(Exception):
+            self._authority.refused(resource, reason)
+        return Refusal(reason)
+
+    def observe(self, observation: Observation) -> None:
+        with suppress(Exception):  # the grant was recorded beforehand, and the call cannot be undone
+            self._authority.observe(observation)
+
+    def failed(self, reason: str) -> None:
+        with suppress(Exception):
+            self._authority.failed(self.server, reason)
+
+
+def _ask(question: Callable[[Use], bool], use: Use) -> bool:
+    try:
+        return question(use)
+    except Exception:
+        return False
