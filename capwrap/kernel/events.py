@@ -2,13 +2,16 @@
 
 import fcntl
 import os
+import select
 import signal
+import struct
 import time
 from collections.abc import Iterable
 
 from capwrap.kernel.libc import call, words
 
 _SIGINFO_SIZE = 128
+SI_KERNEL = 0x80
 TFD_TIMER_ABSTIME = 1
 
 
@@ -20,12 +23,13 @@ def signalfd(signals: Iterable[int]) -> int:
     return call("signalfd", -1, mask, os.O_CLOEXEC | os.O_NONBLOCK)
 
 
-def read_signals(fd: int) -> list[int]:
+def read_signals(fd: int) -> list[tuple[int, int]]:
+    """The number and si_code of each pending signal."""
     try:
         data = os.read(fd, 64 * _SIGINFO_SIZE)
     except BlockingIOError:
         return []
-    return [int.from_bytes(data[at : at + 4], "little") for at in range(0, len(data), _SIGINFO_SIZE)]
+    return list(struct.iter_unpack(f"I4xi{_SIGINFO_SIZE - 12}x", data))
 
 
 def boot_time() -> float:
@@ -36,8 +40,19 @@ def boot_time() -> float:
 def timerfd(deadline: float) -> int:
     """A descriptor that becomes readable when `boot_time` reaches the deadline."""
     fd = call("timerfd_create", time.CLOCK_BOOTTIME, os.O_CLOEXEC)
-    call("timerfd_settime", fd, TFD_TIMER_ABSTIME, words(0, 0, int(deadline), int(deadline % 1 * 1e9)), None)
+    set_timer(fd, deadline)
     return fd
+
+
+def set_timer(fd: int, deadline: float) -> None:
+    """Move a timer's deadline, and forget that it fired. A deadline of 0 never comes."""
+    call("timerfd_settime", fd, TFD_TIMER_ABSTIME, words(0, 0, int(deadline), int(deadline % 1 * 1e9)), None)
+
+
+def await_exit(pidfd: int) -> None:
+    poll = select.poll()
+    poll.register(pidfd, select.POLLIN)
+    poll.poll()
 
 
 def notify_on_change(folder: int) -> None:
