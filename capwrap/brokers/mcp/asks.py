@@ -1,8 +1,8 @@
 """What a server asks of its client: sampling, elicitation and roots. No I/O.
 
-In the `initialize` style an ask is a request. In revision 2026-07-28 it arrives inside a result, and the client
-repeats its own request with the answers. The repeat is the same use, so it is not counted again; a ticket,
-good once and only for the same arguments, tells it from a new one.
+In the `initialize` style an ask is a request. In revision 2026-07-28 it arrives inside a result, and the
+client repeats its own request with the answers. The repeat is the same use, so it is not counted again; a
+ticket, good once and only for the same arguments, tells it from a new one.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-"""The life of one client's connection: its thread, its waits, and its end. Nothing here waits under the lock."""
+"""One client's connection: its thread, its waits, and its end. Nothing here waits under the lock."""
 
 import queue
 import threading

@@ -1,4 +1,4 @@
-"""What the server offers, what the client is shown of it, and telling the client when that changes. No I/O."""
+"""What the server offers, what the client is shown of it, and telling it when that changes. No I/O."""
 
 from typing import NamedTuple
 

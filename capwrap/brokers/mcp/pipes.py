@@ -21,7 +21,7 @@ class LineTooLong(Exception):
 
 
 class Pipes:
-    """Takes over both descriptors, which may be one socket. `lines` is for one thread, which calls `close`."""
+    """Takes over both descriptors, which may be one socket. `lines` is for one thread alone."""
 
     def __init__(self, read_fd: int, write_fd: int) -> None:
         self._read_fd = read_fd

@@ -1,8 +1,8 @@
 """A server that is a URL: the client's side of Streamable HTTP, in both protocol styles.
 
-Each message is one POST, on a thread of its own, since its reply may be a stream that lasts. They leave in the
-order in which they were sent. In the `initialize` style there is also a session, a standing GET for what the
-server says unasked, and resumption of a stream that breaks off.
+Each message is one POST, on a thread of its own, since its reply may be a stream that lasts. They leave in
+the order in which they were sent. In the `initialize` style there is also a session, a standing GET for what
+the server says unasked, and resumption of a stream that breaks off.
 """
 
 import http.client
@@ -197,11 +197,14 @@ class _HttpLink:
     def _read_events(
         self, response: http.client.HTTPResponse, events: EventStream, post: _Post | None
     ) -> None:
+        is_resumed = bool(events.last_id)
         events.restart()
         with suppress(http.client.IncompleteRead, ConnectionResetError):  # which is resumed like any end
             while chunk := response.read1(256 * 1024):
                 for data in events.feed(chunk):
                     self._deliver(data, post)
+                if is_resumed and post and not self._listener.awaits(post.message["id"]):
+                    return  # servers end a POST's stream after the answer, but not always a GET's
 
     def _follow(self, events: EventStream, post: _Post | None) -> None:
         """Resume a request's stream until it is answered, or else keep the standing stream open."""

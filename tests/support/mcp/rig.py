@@ -1,0 +1,96 @@
+"""A broker wired as the supervisor would, with servers that run unconfined."""
+
+import functools
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+from capwrap.brokers.mcp.broker import McpBroker
+from capwrap.brokers.mcp.stdio import Process, StdioServer
+from tests.support.mcp.peer import Peer
+from tests.support.mcp.table import Table
+
+HERE = Path(__file__).parent
+INSTALL = HERE.parents[2] / "ci/mcp/install.sh"
+
+
+@functools.cache
+def packages(*manifest):
+    """The folder that holds the pinned npm packages."""
+    return Path(subprocess.run([INSTALL, *manifest], check=True, stdout=subprocess.PIPE, text=True).stdout.strip())
+
+
+def npm_server(name):
+    return packages() / f"node_modules/@modelcontextprotocol/server-{name}/dist/index.js"
+
+
+class Rig(ExitStack):
+    def __init__(self, table=None):
+        super().__init__()
+        self.table = table or Table()
+        self.broker = McpBroker(self.table, self.table.lock)
+        self.processes = []
+
+    def __exit__(self, *details):
+        super().__exit__(*details)
+        self.broker.close()
+
+    def program(self, *command):
+        return StdioServer(lambda: self._start(command))
+
+    def _start(self, command):
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env={})
+        self.processes.append(process)
+
+        def end():
+            process.kill()
+            process.wait()
+
+        with process.stdout, process.stdin:
+            return Process(os.dup(process.stdout.fileno()), os.dup(process.stdin.fileno()), end)
+
+    def connect(self, name, server):
+        """A client that the test plays."""
+        ours, theirs = socket.socketpair()
+        client = self._peer(ours)
+        client.connection = self.broker.serve(name, server, fd := theirs.detach(), fd)
+        return client
+
+    def played(self, name="s"):
+        """A client and a server, both played by the test."""
+        ours, theirs = socket.socketpair()
+        server, fd = self._peer(ours), theirs.detach()
+        server.ended = threading.Event()
+        return self.connect(name, StdioServer(lambda: Process(fd, fd, server.ended.set))), server
+
+    def _peer(self, stream):
+        self.callback((peer := Peer(stream)).close)
+        return peer
+
+    def listen(self, name, server):
+        """A Unix socket at which each connection is a client."""
+        path = self.enter_context(tempfile.TemporaryDirectory()) + "/socket"
+        listener = self.enter_context(socket.create_server(path, family=socket.AF_UNIX))
+
+        def accept():
+            while True:
+                try:
+                    fd = listener.accept()[0].detach()
+                except OSError:
+                    return
+                self.broker.serve(name, server, fd, fd)
+
+        (thread := threading.Thread(target=accept, daemon=True)).start()
+        self.callback(thread.join)
+        self.callback(listener.shutdown, socket.SHUT_RDWR)
+        return path
+
+    def command(self, name, server):
+        """What a real client runs in place of the server."""
+        return [sys.executable, "-IS", str(HERE / "relay.py"), self.listen(name, server)]
