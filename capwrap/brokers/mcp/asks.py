@@ -64,7 +64,9 @@ class Asks:
             try:
                 asked[key] = known[key] if self._repeats(ask, known.get(key)) else self.admit(ask)
             except Refusal as refusal:
-                raise Refusal(f"the server asked for {messages.quoted(ask['method'])}: {refusal}") from None
+                feature = names.CLIENT_FEATURES.get(ask["method"], "*")
+                resource = names.client_feature(self._gate.server, feature)
+                raise Refusal(f"the server needs {resource} for it: {refusal}") from None
         return asked
 
     def _repeats(self, ask: Json, earlier: Use | None) -> bool:

@@ -11,6 +11,7 @@ from capwrap.brokers.mcp.contract import Authority, Json, Observation, Refusal, 
 _NAMED = {"tools/call": names.tool, "prompts/get": names.prompt}
 _BY_URI = ("resources/read", "resources/subscribe")
 _PARAMS = ("name", "arguments", "uri", "ref", "_meta", "task", "taskId", "inputResponses", "requestState")
+_RECORDED_FAULTS = 64
 # A URL parser drops tabs and line breaks, and resolves `..`, after any check of the text has passed.
 _MOVING_URI = re.compile(r"[\x00-\x1f]|(^|[/\\:])\.\.($|[/\\?# ])")
 
@@ -22,6 +23,7 @@ def is_plain_uri(uri: object) -> bool:
 class Gate:
     def __init__(self, server: str, authority: Authority) -> None:
         self.server, self._authority = server, authority
+        self._faults: set[str] = set()
 
     def resource_of(self, request: Json) -> str:
         """The resource that a request names, however malformed it is."""
@@ -90,8 +92,11 @@ class Gate:
             self._authority.observe(observation)
 
     def failed(self, reason: str) -> None:
-        with suppress(Exception):
-            self._authority.failed(self.server, reason)
+        """Each fault is recorded once, so that a server which logs to its output cannot fill the ledger."""
+        if reason not in self._faults and len(self._faults) < _RECORDED_FAULTS:
+            self._faults.add(reason)
+            with suppress(Exception):
+                self._authority.failed(self.server, reason)
 
 
 def _ask(question: Callable[[Use], bool], use: Use) -> bool:

@@ -38,7 +38,7 @@ class Flight:
 
 def is_governed(method: str) -> bool:
     """Whether a method belongs to a family in which nothing passes unless it is understood."""
-    return method.partition("/")[0] in (*lists.FAMILIES, "tasks")
+    return method.partition("/")[0].strip().casefold() in (*lists.FAMILIES, "tasks")
 
 
 def is_unfinished(result: Json) -> bool:

@@ -103,7 +103,12 @@ def test_typescript_client_sends_500000_and_500001_never_reaches_the_server(tabl
     table.grant("tool:wallet:send", {"max_amount_sats": 500000})
     table.grant("tool:wallet:advise")
     table.grant("tool:wallet.client:sampling")
-    steps = ("listTools", {}), call("send", amount_sats=500001), call("send", amount_sats=500000), call("advise")
+    steps = (
+        ("listTools", {}),
+        call("send", amount_sats=500001),
+        call("send", amount_sats=500000),
+        call("advise"),
+    )
     version, (listed, denied, sent, advised) = with_typescript(command, mode, *steps)
     assert version == VERSIONS[mode]
     assert [tool["name"] for tool in listed["tools"]] == ["send", "advise"]
@@ -270,7 +275,9 @@ def test_path_under_holds_against_dots_siblings_and_symlinks(rig, table, files, 
     if sdk == "python":
         errors = with_python(command, scenario)
     else:
-        _, results = with_typescript(command, "legacy", *(call("write_file", path=p, content="x") for p in paths))
+        _, results = with_typescript(
+            command, "legacy", *(call("write_file", path=p, content="x") for p in paths)
+        )
         errors = [bool(result.get("isError")) for result in results]
     assert errors == [False] + [True] * 7
     assert [outcome for _, outcome in table.outcomes()] == ["ok"] + ["denied"] * 7

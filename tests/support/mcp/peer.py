@@ -54,7 +54,9 @@ class Peer:
 
     def initialize(self, **capabilities):
         info = {"name": "test", "version": "1"}
-        reply = self.request("initialize", protocolVersion="2025-11-25", capabilities=capabilities, clientInfo=info)
+        reply = self.request(
+            "initialize", protocolVersion="2025-11-25", capabilities=capabilities, clientInfo=info
+        )
         self.send(method="notifications/initialized")
         return reply
 
@@ -67,7 +69,9 @@ class Peer:
     def heard_from(self, other):
         """All that the proxy has written so far, found by sending a mark through it from the other end."""
         other.send(method="notifications/mark")
-        return list(itertools.takewhile(lambda got: got.get("method") != "notifications/mark", iter(self.receive, 0)))
+        return list(
+            itertools.takewhile(lambda got: got.get("method") != "notifications/mark", iter(self.receive, 0))
+        )
 
     def close(self):
         self._reader.close()

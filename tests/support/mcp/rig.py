@@ -22,7 +22,9 @@ INSTALL = HERE.parents[2] / "ci/mcp/install.sh"
 @functools.cache
 def packages(*manifest):
     """The folder that holds the pinned npm packages."""
-    return Path(subprocess.run([INSTALL, *manifest], check=True, stdout=subprocess.PIPE, text=True).stdout.strip())
+    return Path(
+        subprocess.run([INSTALL, *manifest], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+    )
 
 
 def npm_server(name):

@@ -1,0 +1,148 @@
+"""The HTTP side, against a loopback server that each test scripts."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from capwrap.brokers.mcp.sse import EventStream
+from capwrap.brokers.mcp.streamable import HttpServer
+from tests.support.mcp.peer import MODERN, eventually
+
+KEY = b"made/up+key"
+EVENTS = {"Content-Type": "text/event-stream"}
+
+
+def answer(message, **result):
+    return json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result})
+
+
+@pytest.fixture
+def site():
+    """`site.reply(verb, headers, message)` gives the status, headers and body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def handle_any(self):
+            message = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+            server.seen.append((self.command, self.headers, message))
+            status, headers, body = server.reply(self.command, self.headers, message)
+            self.send_response(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+        do_GET = do_POST = do_DELETE = handle_any
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}/mcp"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def with_session(reply):
+    def handshaking(verb, headers, message):
+        if message.get("method") == "initialize":
+            return 200, {"Mcp-Session-Id": "one"}, answer(message, protocolVersion="2025-06-18")
+        if "id" in message or headers["Last-Event-ID"]:
+            return reply(verb, headers, message)
+        return 405 if verb == "GET" else 202, {}, ""
+
+    return handshaking
+
+
+@pytest.mark.parametrize("spelling", ["made/up+key", r"made\/up\u002Bkey"])
+def test_the_credential_goes_to_the_server_and_its_echo_is_replaced(rig, site, spelling):
+    site.reply = lambda verb, headers, message: (
+        200,
+        {},
+        answer(message, echo="KEY").replace("KEY", spelling),
+    )
+    server = HttpServer(
+        site.url, lambda: (b"Authorization", b"Bearer " + KEY), lambda data: data.replace(KEY, b"hidden")
+    )
+    assert rig.connect("s", server).request("ping")["result"] == {"echo": "hidden"}
+    assert site.seen[0][1]["Authorization"] == "Bearer made/up+key"
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        ((307, {"Location": "/elsewhere"}, ""), "HTTP 307; redirects are not followed"),
+        ((401, {}, "made/up+key is wrong"), "HTTP 401; check its credential"),
+        ((200, {}, "<html>"), "held no answer"),
+        ((200, EVENTS, ": bye\n\n"), "held no answer"),
+    ],
+)
+def test_a_reply_without_an_answer_fails_the_call_and_is_not_retried(rig, table, site, reply, reason):
+    table.grant("tool:s:send")
+    site.reply = lambda *_: reply
+    assert rig.connect("s", HttpServer(site.url)).call("send")["error"]["message"].endswith(reason)
+    assert len(site.seen) == 1
+    assert table.outcomes() == [("tool:s:send", "failed")]
+
+
+def test_a_session_is_named_in_every_request_resumed_and_deleted(rig, site):
+    def reply(verb, headers, message):
+        if verb == "POST":
+            return 200, EVENTS, "id: 7\nretry: 1\ndata:\n\n"
+        return 200, EVENTS, f"data: {answer({'id': 2}, after=headers['Last-Event-ID'])}\n\n"
+
+    site.reply = with_session(reply)
+    client = rig.connect("s", HttpServer(site.url))
+    client.initialize()
+    assert client.request("ping")["result"] == {"after": "7"}
+    rig.broker.close()
+    named = {(headers["Mcp-Session-Id"], headers["MCP-Protocol-Version"]) for _, headers, _ in site.seen[1:]}
+    assert named == {("one", "2025-06-18")}
+    assert "DELETE" in [verb for verb, _, _ in site.seen]
+
+
+def test_a_session_that_the_server_forgot_ends_the_connection(rig, site):
+    site.reply = with_session(lambda *_: (404, {}, ""))
+    client = rig.connect("s", HttpServer(site.url))
+    client.initialize()
+    assert "ended the session" in client.request("ping")["error"]["message"]
+    assert client.line() == b""
+
+
+def test_notifications_reach_the_server_in_order(rig, site):
+    site.reply = lambda *_: (202, {}, "")
+    client = rig.connect("s", HttpServer(site.url))
+    for n in range(30):
+        client.send(method="vendor/note", params={"n": n})
+    eventually(lambda: len(site.seen) == 30)
+    assert [message["params"]["n"] for _, _, message in site.seen] == list(range(30))
+
+
+def test_an_argument_that_is_mirrored_in_a_header_stays_text(rig, table, site):
+    tool = {"name": "send", "inputSchema": {"properties": {"to": {"x-mcp-header": "To"}}}}
+    site.reply = lambda verb, headers, message: (200, {}, answer(message, tools=[tool]))
+    table.grant("tool:s:send")
+    client = rig.connect("s", HttpServer(site.url))
+    client.request("tools/call", name="send", arguments={"to": "a\r\nB: c"}, _meta=MODERN)
+    headers = site.seen[-1][1]
+    assert (headers["Mcp-Name"], headers["Mcp-Param-To"]) == ("send", "=?base64?YQ0KQjogYw==?=")
+
+
+@pytest.mark.parametrize(
+    "url", ["http://mcp.test/", "ftp://mcp.test/", "https://u:p@mcp.test/", "https://a/ b"]
+)
+def test_a_url_that_would_expose_the_credential_is_refused(url):
+    with pytest.raises(ValueError, match="URL"):
+        HttpServer(url, header=lambda: (b"Key", KEY))
+
+
+@given(st.sampled_from([b"\n", b"\r\n", b"\r"]), st.integers(1, 20))
+def test_events_are_the_same_however_the_stream_is_cut(ending, size):
+    text = b": note\ndata: {\ndata:}\n\nevent: other\ndata: x\n\nid: 3\ndata: 2\n\nid: 4\ndata: unfinished\n"
+    text, stream = text.replace(b"\n", ending), EventStream()
+    events = [data for at in range(0, len(text), size) for data in stream.feed(text[at : at + size])]
+    assert (events, stream.last_id) == ([b"{\n}", b"2"], b"3")
