@@ -1,8 +1,8 @@
 """One client and one server: the requests in flight between them, in both directions.
 
-Ids are never rewritten, so the server's replies pass byte for byte unless they are narrowed. The price is that
-the id of a request that was cut off stays taken until the server answers it. What the client sends is always
-written afresh from the parsed value, so the server reads exactly what was judged.
+Ids are never rewritten, so the server's replies pass byte for byte unless they are narrowed. The price is
+that the id of a request that was cut off stays taken until the server answers it. What the client sends is
+always written afresh from the parsed value, so the server reads exactly what was judged.
 
 Every method is called with the lock held, and none blocks.
 """
