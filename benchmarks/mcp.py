@@ -126,8 +126,9 @@ def main() -> None:
             "stdio, broker": to_socket(stdio_path, stack),
             "stdio, relay and broker": to_program(relay, stack),
         }
+        timings = interleave(stdio, rounds, rounds // 2)
         web = {"HTTP": to_url(url), "HTTP, broker": to_socket(http_path, stack)}
-        timings = interleave(stdio, rounds, rounds // 2) | interleave(web, rounds, rounds // 2)
+        timings |= interleave(web, rounds, rounds // 2)
     print(describe_machine())
     for name, timing in timings.items():
         line = (

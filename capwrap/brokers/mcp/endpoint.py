@@ -6,6 +6,7 @@ import select
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from urllib.parse import urlsplit
 
 _CONNECT_SECONDS = 30.0
 _KEPT = 4
+_KEPT_SECONDS = 4.0  # Node and uvicorn hang up after 5, and a request that crosses the hang-up is lost
 
 
 class Address(NamedTuple):
@@ -78,7 +80,7 @@ class Endpoint:
     ) -> None:
         self._address, self._dial, self._tls = address, dial, tls
         self._context: ssl.SSLContext | None = None
-        self._idle: list[http.client.HTTPConnection] = []
+        self._idle: list[tuple[http.client.HTTPConnection, float]] = []
         self._lock = threading.Lock()
         self._closed = False
 
@@ -103,7 +105,7 @@ class Endpoint:
         finally:
             with self._lock:
                 if is_reusable and not (tether.is_cut.is_set() or self._closed) and len(self._idle) < _KEPT:
-                    self._idle.append(connection)
+                    self._idle.append((connection, time.monotonic() + _KEPT_SECONDS))
                 else:
                     connection.close()
 
@@ -111,14 +113,15 @@ class Endpoint:
         with self._lock:
             self._closed = True
             while self._idle:
-                self._idle.pop().close()
+                self._idle.pop()[0].close()
 
     def _kept(self) -> http.client.HTTPConnection | None:
         with self._lock:
             while self._idle:
-                connection, poller = self._idle.pop(), select.poll()
+                (connection, expiry), poller = self._idle.pop(), select.poll()
                 poller.register(connection.sock, select.POLLIN)
-                if not poller.poll(0):  # an idle connection is readable only if the server has closed it
+                # An idle connection is readable only if the server has closed it.
+                if time.monotonic() < expiry and not poller.poll(0):
                     return connection
                 connection.close()
         return None

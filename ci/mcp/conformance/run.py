@@ -1,4 +1,4 @@
-"""Run the MCP conformance suite's server scenarios without the broker and through it, with everything granted.
+"""Run the MCP conformance suite's server scenarios without the broker and through it, all granted.
 
     python ci/mcp/conformance/run.py        # with Node 22 or later first on PATH
 

@@ -1,7 +1,9 @@
 """What reaches the server, and what comes back. The test plays both ends."""
 
 import json
+import os
 import socket
+import threading
 
 import pytest
 
@@ -233,6 +235,19 @@ def test_a_client_that_leaves_midway_takes_its_server_with_it(rig):
     client.ask("ping")
     client.close()
     assert server.ended.wait(5)
+
+
+def test_a_connection_that_has_ended_leaves_no_descriptor_or_thread(rig):
+    def held():
+        return set(os.listdir("/proc/self/fd")), set(threading.enumerate())
+
+    before = held()
+    client = rig.connect("s", rig.program("/bin/cat"))
+    client.send(method="vendor/note", params={"text": "x" * 2**20})
+    assert client.receive()["method"] == "vendor/note"
+    client.close()
+    assert client.connection.wait(5)
+    eventually(lambda: all(now <= then for now, then in zip(held(), before, strict=True)))
 
 
 def test_an_endless_line_ends_the_connection(rig, monkeypatch):

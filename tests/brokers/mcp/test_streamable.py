@@ -1,6 +1,7 @@
 """The HTTP side, against a loopback server that each test scripts."""
 
 import json
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from capwrap.brokers.mcp.sse import EventStream
 from capwrap.brokers.mcp.streamable import HttpServer
 from tests.support.mcp.peer import MODERN, eventually
+from tests.support.net.certs import CertificateAuthority
 
 KEY = b"made/up+key"
 EVENTS = {"Content-Type": "text/event-stream"}
@@ -87,6 +89,25 @@ def test_a_reply_without_an_answer_fails_the_call_and_is_not_retried(rig, table,
     assert rig.connect("s", HttpServer(site.url)).call("send")["error"]["message"].endswith(reason)
     assert len(site.seen) == 1
     assert table.outcomes() == [("tool:s:send", "failed")]
+
+
+def test_the_credential_goes_only_to_a_server_whose_certificate_is_trusted_for_its_name(rig, site, tmp_path):
+    authority = CertificateAuthority(tmp_path)
+    context, accept = authority.server_context("mcp.test"), site.get_request
+    site.get_request = lambda: (context.wrap_socket(accept()[0], server_side=True), None)
+    site.reply = lambda verb, headers, message: (200, {}, answer(message))
+
+    def ping(host, **trust):
+        def dial(*_):
+            return socket.create_connection(site.server_address)
+
+        server = HttpServer(f"https://{host}/mcp", lambda: (b"Key", KEY), dial=dial, **trust)
+        return rig.connect("s", server).request("ping")
+
+    assert "CERTIFICATE_VERIFY_FAILED" in ping("mcp.test")["error"]["message"]
+    assert "mismatch" in ping("other.test", tls=authority.client_context)["error"]["message"]
+    assert ping("mcp.test", tls=authority.client_context)["result"] == {}
+    assert [(headers["Host"], headers["Key"]) for _, headers, _ in site.seen] == [("mcp.test", KEY.decode())]
 
 
 def test_a_session_is_named_in_every_request_resumed_and_deleted(rig, site):
