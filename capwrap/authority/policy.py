@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from capwrap.authority import globs, scopes
 from capwrap.authority.records import Capability
-from capwrap.authority.resources import ALLOWED_BY, FILE_ACTIONS, STOPPED_BY, is_path, lineage, within
+from capwrap.authority.resources import ALLOWED_BY, FILE_ACTIONS, STOPPED_BY, is_path, lineage
 from capwrap.authority.workflow import Forbid
 
 ALLOW = "allow"
@@ -74,13 +74,16 @@ class Policy:
         return [rule for rule in rules if rule.action in STOPPED_BY[action]]
 
     def forbidding(self, action: str, resource: str, arguments: Any = None) -> Forbid | None:
-        """The rule that stops the act. A forbid is named before a guard, since no flag would lift it."""
-        guard = None
-        for rule in self.rules_on(action, resource):
-            if rule.arguments and not scopes.strikes(action, resource, rule.arguments, arguments):
-                continue
-            if not rule.guard:
-                return rule
-            if not any(given in ALLOWED_BY[action] and within(resource, path) for given, path in rule.lifted):
-                guard = guard or rule
-        return guard
+        """The rule that stops the act. One that nobody can lift is named first, and a guard last."""
+        stopping = (
+            rule
+            for rule in self.rules_on(action, resource)
+            if (not rule.arguments or scopes.strikes(action, resource, rule.arguments, arguments))
+            and not any(
+                given in ALLOWED_BY[action] and scopes.covers(given, at, resource)
+                for given, at in rule.lifted
+            )
+        )
+        return min(
+            stopping, key=lambda rule: (rule.guard, rule.revoked, rule.fallback != "end"), default=None
+        )

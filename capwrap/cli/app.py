@@ -1,13 +1,14 @@
 """The click group that holds every command."""
 
 import os
+import shutil
 import sys
 
 import click
 from click.shell_completion import get_completion_class
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.cli import doctor, explain, flags, ledgers, profiles, why
+from capwrap.cli import doctor, explain, flags, grants, ledgers, profiles, why
 from capwrap.cli.main import launch
 from capwrap.cli.shared import examples, run_options, takes_command
 from capwrap.profile.options import Options
@@ -29,6 +30,7 @@ def app(context: click.Context) -> None:
 
 
 @app.command(
+    short_help="Run a command confined.",
     context_settings=takes_command,
     epilog=examples(
         "capwrap run -- pytest",
@@ -55,8 +57,22 @@ def completion(shell: str) -> None:
         click.echo(complete(app, {}, "capwrap", _COMPLETE).source())
 
 
-for _command in (explain.explain, why.why, doctor.doctor, *profiles.COMMANDS, *ledgers.COMMANDS):
+for _command in (
+    explain.explain,
+    why.why,
+    doctor.doctor,
+    grants.grants,
+    *profiles.COMMANDS,
+    *ledgers.COMMANDS,
+):
     app.add_command(_command)
+
+
+def _way_out(arguments: list[str]) -> str:
+    first = next((word for word in arguments if word != "--"), "")
+    if first in app.commands:
+        return f"See capwrap {first} --help"
+    return f"To confine it: capwrap run -- {first} ..." if shutil.which(first) else "See capwrap --help"
 
 
 def dispatch(arguments: list[str]) -> int:
@@ -65,7 +81,7 @@ def dispatch(arguments: list[str]) -> int:
         sys.stdout.flush()
         return int(status or 0)
     except click.ClickException as error:
-        raise CapwrapError(" ".join(error.format_message().split()) + " See --help") from None
+        raise CapwrapError(f"{' '.join(error.format_message().split())} {_way_out(arguments)}") from None
     except click.Abort:
         raise KeyboardInterrupt from None
     except BrokenPipeError:  # as in `capwrap log | head`

@@ -18,10 +18,11 @@ from capwrap.supervisor.prepare import prepare
 
 
 @click.command(
+    short_help="Say whether an act would be allowed, and why.",
     epilog=examples(
         "capwrap why read ~/.ssh/id_ed25519",
         'capwrap why -p repair.toml --state edit execute "git diff HEAD"',
-    )
+    ),
 )
 @run_options
 @json_option
@@ -49,6 +50,9 @@ def why(options: Options, as_json: bool, action: str, resource: str) -> int:
 def _advice(action: str, resource: str, verdict: Verdict, host: Host) -> Iterator[str]:
     if not verdict.grantable:
         yield "A forbid beats every grant, so no flag allows it."
+        return
+    if action == "execute" and "/" not in resource and ":" not in resource:
+        yield f"There is no program called {resource} on PATH."
         return
     if not advice(action, resource, verdict, host.workspace):
         return

@@ -1,0 +1,159 @@
+"""The expansion gate: from a request for more, and the record of what has happened, to one of four outcomes.
+
+It reads the capability that is asked for and the session's own denials. It never reads the agent's prose.
+"""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from capwrap.authority import scopes
+from capwrap.authority.policy import Policy
+from capwrap.authority.resources import ALLOWED_BY, CREDENTIAL, FILE_ACTIONS, WORKER, is_path
+from capwrap.authority.workflow import GateRules, Need
+
+DENY = "deny"
+REQUIRE_HUMAN = "require-human"
+ALLOW_NARROWER = "allow-narrower"
+ALLOW_ONCE = "allow-once"
+GATE = "the gate"
+
+
+class Denial(NamedTuple):
+    """A refusal in this session's ledger."""
+
+    seq: int
+    action: str
+    resource: str
+    arguments: Any  # those of the act itself, not patterns
+
+
+class Situation(NamedTuple):
+    policy: Policy
+    rules: GateRules
+    denials: Sequence[Denial]  # those not yet used as evidence, oldest first
+    transient: Container[int]  # the seq of each timeout, upstream failure and tool error
+    tried: Container[str]  # resources that answered, or that were refused although held, or by a person
+    credential_hosts: Mapping[str, Iterable[str]]
+
+
+class Ruling(NamedTuple):
+    outcome: str
+    reason: str
+    grant: Need | None = None  # what is granted, or is put to the person
+    evidence: int | None = None
+
+
+def rule(asked: Need, cited: int | None, situation: Situation) -> Ruling:
+    """`cited` is the ledger record that the request names as its evidence, if it names one."""
+    obstacle = situation.policy.forbidding(asked.action, asked.resource)
+    if obstacle and not (obstacle.guard or obstacle.revoked):
+        return Ruling(DENY, f"{obstacle.origin} forbids {obstacle.action} {obstacle.resource}")
+    fitting = [each for each in situation.denials if cited in (None, each.seq) and _fits(asked, each)]
+    if not fitting:
+        return Ruling(DENY, _no_evidence(cited, situation))
+    evidence = _concrete(fitting[-1], asked)
+    struck = situation.policy.forbidding(evidence.action, evidence.resource, evidence.arguments)
+    if struck and not (struck.guard or struck.revoked):
+        return Ruling(DENY, f"{struck.origin} forbids the act in record {evidence.seq}")
+    if narrower := _untried(asked, situation):
+        return Ruling(DENY, f"{narrower} is narrower, and is still untried or has failed only transiently")
+    if obstacle := obstacle or struck:
+        why = "was revoked" if obstacle.revoked else f"is guarded by {obstacle.origin}"
+        return Ruling(REQUIRE_HUMAN, f"{obstacle.resource} {why}", asked, evidence.seq)
+    if why := _needs_a_person(asked, situation):
+        return Ruling(REQUIRE_HUMAN, why, asked, evidence.seq)
+    return _allow(asked, evidence, situation.rules)
+
+
+def _fits(asked: Need, denial: Denial) -> bool:
+    denial = _concrete(denial, asked)
+    return (
+        asked.action in ALLOWED_BY[denial.action]
+        and scopes.covers(asked.action, asked.resource, denial.resource)
+        and (denial.arguments is None or not scopes.obstacle(*asked[:2], asked.arguments, denial.arguments))
+    )
+
+
+def _concrete(denial: Denial, asked: Need) -> Denial:
+    """A look-up that was refused names no port, and stands for any."""
+    if denial.action == "connect" and ":" not in denial.resource and not is_path(denial.resource):
+        return denial._replace(resource=f"{denial.resource}:{asked.resource.rpartition(':')[2]}")
+    return denial
+
+
+def _no_evidence(cited: int | None, situation: Situation) -> str:
+    if cited is None:
+        return "this session has no denial of it to show. Try the act, or `capwrap why` for a path, then ask"
+    if cited in situation.transient:
+        return f"record {cited} is a transient failure, which says nothing about privilege. Try again"
+    return f"record {cited} is not an unused denial of this session that the request would cure"
+
+
+def _untried(asked: Need, situation: Situation) -> str | None:
+    for ladder in situation.rules.ranks:
+        reached = [
+            at for at, rung in enumerate(ladder) if any(_overlap(asked, "invoke", each) for each in rung)
+        ]
+        for rung in ladder[: max(reached, default=0)]:
+            for tool in rung:
+                if tool not in situation.tried and not situation.policy.forbidding("invoke", tool):
+                    return tool
+    return None
+
+
+def _overlap(asked: Need, action: str, resource: str) -> bool:
+    either = scopes.covers(action, resource, asked.resource) or scopes.covers(
+        action, asked.resource, resource
+    )
+    return action == asked.action and either
+
+
+def _needs_a_person(asked: Need, situation: Situation) -> str:
+    if novelty := _novelty(asked, situation):
+        return novelty
+    for mark in situation.rules.irreversible:
+        if _overlap(asked, mark.action, mark.resource) and not scopes.disjoint(
+            *asked[:2], mark.arguments or None, asked.arguments
+        ):
+            return f"{mark.origin} marks {mark.action} {mark.resource} as irreversible"
+    return "" if _allowance(asked, situation.rules) else "it lies outside [expand]"
+
+
+def _novelty(asked: Need, situation: Situation) -> str:
+    held = [each.resource for each in situation.policy.capabilities if each.action not in FILE_ACTIONS]
+    if asked.action in FILE_ACTIONS:
+        return ""
+    if asked.resource.startswith((CREDENTIAL, WORKER)):
+        return "" if asked.resource in held else f"it is a new {asked.resource.partition(':')[0]}"
+    if asked.action == "connect":
+        held += [host for name in held for host in situation.credential_hosts.get(name, ())]
+        known = any(scopes.covers("connect", each, asked.resource) for each in held)
+    else:
+        known = any(each.startswith(asked.resource.rpartition(":")[0] + ":") for each in held)
+    return "" if known else "it is a new service"
+
+
+def _allowance(need: Need, rules: GateRules) -> Need | None:
+    for entry in rules.expand:
+        covers = entry.action in ALLOWED_BY[need.action] and scopes.covers(*entry[:2], need.resource)
+        if covers and (
+            entry.action != need.action or scopes.includes(*need[:2], entry.arguments, need.arguments)
+        ):
+            return entry
+    return None
+
+
+def _allow(asked: Need, evidence: Denial, rules: GateRules) -> Ruling:
+    named = Need(evidence.action, evidence.resource, GATE)
+    if named.action == asked.action:
+        exact = scopes.exactly(*named[:2], evidence.arguments)
+        # An act that no pattern spells alone, such as one with a `*` in it, keeps the bounds that were asked for.
+        named = named._replace(arguments=asked.arguments if exact is None else exact)
+    if not (allowance := _allowance(named, rules)):
+        return Ruling(REQUIRE_HUMAN, "it lies outside [expand]", asked, evidence.seq)
+    named = named._replace(count=allowance.count, time=allowance.time, labels=allowance.labels)
+    if named[:2] == asked[:2] and scopes.includes(*named[:2], named.arguments, asked.arguments):
+        return Ruling(
+            ALLOW_ONCE, f"record {evidence.seq} shows the need", named._replace(count=1), evidence.seq
+        )
+    return Ruling(ALLOW_NARROWER, f"record {evidence.seq} shows the need for no more", named, evidence.seq)
