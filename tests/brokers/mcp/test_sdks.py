@@ -257,6 +257,7 @@ def files(rig, tmp_path):
     for folder in ("open", "open-not", "closed"):
         (served / folder).mkdir(parents=True)
     (served / "open/link").symlink_to("../closed")
+    (served / "open/\xe9").symlink_to("../closed")
     (served / "open/dangling").symlink_to("../closed/new")
     return served, rig.program(require("node"), npm_server("filesystem"), served)
 
@@ -265,7 +266,7 @@ def files(rig, tmp_path):
 def test_path_under_holds_against_dots_siblings_and_symlinks(rig, table, files, sdk):
     served, server = files
     table.grant("tool:fs:write_file", {"path": {"path_under": f"{served}/open"}})
-    outside = ["closed/a", "open/../closed/b", "open-not/c", "open/link/d", "open/dangling"]
+    outside = ["closed/a", "open/../closed/b", "open-not/c", "open/link/d", "open/dangling", "open/e\u0301/g"]
     paths = [f"{served}/{path}" for path in ["open/ok", *outside]] + ["closed/e", "~/f"]
     command = rig.command("fs", server)
 
@@ -279,8 +280,8 @@ def test_path_under_holds_against_dots_siblings_and_symlinks(rig, table, files, 
             command, "legacy", *(call("write_file", path=p, content="x") for p in paths)
         )
         errors = [bool(result.get("isError")) for result in results]
-    assert errors == [False] + [True] * 7
-    assert [outcome for _, outcome in table.outcomes()] == ["ok"] + ["denied"] * 7
+    assert errors == [False] + [True] * 8
+    assert [outcome for _, outcome in table.outcomes()] == ["ok"] + ["denied"] * 8
     assert [path for path in served.rglob("*") if path.is_file()] == [served / "open/ok"]
 
 

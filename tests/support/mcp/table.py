@@ -5,6 +5,7 @@ import threading
 from typing import NamedTuple
 
 from capwrap.authority import tool_arguments, tools
+from capwrap.brokers.mcp import paths
 
 
 class Verdict(NamedTuple):
@@ -63,7 +64,7 @@ class Table:
         reason = "no capability covers it"
         for held in tools.lineage(use.resource):
             if held in self.bounds:
-                obstacle = tool_arguments.obstacle(self.bounds[held], use.arguments, os.path.realpath)
+                obstacle = tool_arguments.obstacle(self.bounds[held], use.arguments, paths.real)
                 if counting and not self.uses_left[held]:
                     obstacle = "is used up"
                 if not obstacle:
