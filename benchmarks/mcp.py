@@ -99,6 +99,7 @@ def to_url(url: str) -> Callable[[], None]:
     hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "", "version": ""}}
     with post(id=0, method="initialize", params=hello) as response:
         headers["Mcp-Session-Id"] = response.headers["Mcp-Session-Id"]
+        headers["MCP-Protocol-Version"] = "2025-11-25"
         response.read()
     post(method="notifications/initialized").read()
 
