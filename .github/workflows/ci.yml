@@ -11,14 +11,18 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 20
+    timeout-minutes: 30
+    # The list of CPython's tests that differ inside is for Debian 12's Python. The container is privileged
+    # because a default one refuses namespaces and masks parts of /proc.
+    container:
+      image: debian:12
+      options: --privileged --init
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      # Ubuntu 24.04 gives an ordinary user a user namespace with no capabilities in it.
+      # The runner's kernel gives an ordinary user a user namespace with no capabilities in it.
       - name: Allow unprivileged user namespaces
-        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      # As root, so that each sandbox test runs both as root and as an ordinary user.
+        run: echo 0 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns
       - name: Lint, type-check and test
-        run: sudo bash .ci/run
+        run: bash .ci/run
