@@ -10,6 +10,7 @@ from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import FILE_ACTIONS, within
 from capwrap.authority.workflow import Forbid, Need, WorkflowState
 from capwrap.profile import (
+    commands,
     environment,
     git_config,
     installation,
@@ -80,8 +81,9 @@ class _Compiler:
         self._chosen = loader.load(
             [*(options.profile or _automatic(request.argv)), *options.with_], workspace, survey.home, cache
         )
-        self._services = Services(environ, survey, cache)
+        self._services = Services(environ, environment.assigned(options.env), survey, cache)
         self._profiles = [self._services.adopt(profile) for profile in loader.flatten(self._chosen)]
+        self._services.check()
         self._dispatch = read_dispatch(options.workflow, workspace) if options.workflow else Dispatch()
         self._parameters = {**self._dispatch.parameters, **options.set}
         own = {"HOME": self._home, "PWD": environment.settle_workspace(environ, survey), "TMPDIR": "/tmp"}
@@ -109,6 +111,7 @@ class _Compiler:
         names = list(graph) if self._lenient else states.reachable(graph, self._first(graph))
         common = self._resolve(self._needs, self._common_entries()) + self._handles()
         needs = {name: common + self._resolve(self._needs, graph[name].entries) for name in names}
+        needs = {name: commands.settled(needs[name], self._grants.launched, self._survey) for name in names}
         ceiling = [need for held in needs.values() for need in held]
         forbids = tuple(self._forbids(hidden, ceiling))
         principal = (
