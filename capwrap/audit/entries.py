@@ -1,11 +1,15 @@
 """What the ledger says about sets and decisions."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from capwrap.audit.ledger import Entry
 from capwrap.authority.lifecycle import lost
 from capwrap.authority.mediator import Mediator, Verdict
+from capwrap.authority.provenance import digest_bytes
 from capwrap.authority.records import Capability
+
+_MOST_KEPT = 8192  # characters
 
 
 def derived(mediator: Mediator) -> Iterator[Entry]:
@@ -25,9 +29,28 @@ def revoked(before: Mediator, after: Mediator) -> Iterator[Entry]:
         yield "revocation", {"action": action, "resource": resource, "arguments": arguments}
 
 
+def gained(before: Mediator, after: Mediator) -> Iterator[Entry]:
+    """What a change adds. The first set is all gain, and its own records say so."""
+    for action, resource, arguments in lost(after, before) if before.derivation.capabilities else ():
+        yield "expansion", {"action": action, "resource": resource, "arguments": arguments}
+
+
+def spent(capability: Capability) -> Entry:
+    act = {"action": capability.action, "resource": capability.resource}
+    return "revocation", act | {"arguments": capability.constraints.arguments, "cause": "count"}
+
+
+def kept(arguments: Any) -> Any:
+    """A tool call's arguments may run to megabytes. Past a limit, a record has their hash in their place."""
+    if isinstance(arguments, dict) and len(text := repr(arguments)) > _MOST_KEPT:
+        return {"sha256": digest_bytes(text.encode(errors="replace"))}
+    return arguments
+
+
 def decided(mediator: Mediator, requested: Capability, verdict: Verdict) -> Entry:
+    bounds = requested.constraints._replace(arguments=kept(requested.constraints.arguments))
     return "decision", {
-        "requested": requested.to_dict(),
+        "requested": requested._replace(constraints=bounds).to_dict(),
         "set": mediator.set_hash,
         "decision": "grant" if verdict.granted else "deny",
         "reason_required": not verdict.granted,

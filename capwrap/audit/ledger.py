@@ -9,7 +9,7 @@ import json
 import os
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from capwrap.authority.errors import CapwrapError
@@ -25,10 +25,41 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Ledger:
+    """One session's hand on the chain. A sub-agent, a peer and a server each write through a branch."""
+
     def __init__(self, path: str, session: str, task_id: str, state: str) -> None:
-        self.path, self.state = path, state
-        self.head = GENESIS
-        self._session, self._task_id = session, task_id
+        self.path, self.session, self.state, self.chain = path, session, state, _Chain(path)
+        self._task_id = task_id
+        self._parent: str | None = None
+
+    @property
+    def head(self) -> str:
+        return self.chain.head
+
+    def branch(self, session: str, state: str) -> "Ledger":
+        branch = object.__new__(Ledger)
+        vars(branch).update(vars(self), session=session, state=state, _parent=self.session)
+        return branch
+
+    def append(self, entries: Iterable[Entry]) -> int:
+        """Write all of the records or none. Returns the seq of the last."""
+        whose = {
+            "session": self.session,
+            "parent": self._parent,
+            "task_id": self._task_id,
+            "state": self.state,
+        }
+        return self.chain.append(whose, list(entries))
+
+    def close(self) -> None:
+        self.chain.close()
+
+
+class _Chain:
+    def __init__(self, path: str) -> None:
+        self.path, self.head = path, GENESIS
+        self.failure: str | None = None  # why the last records that were lost could not be written
+        self.followers: list[Callable[[], None]] = []  # each is called after every write, and must not block
         self._seq = self._size = 0
         self._lock = _thread.allocate_lock()
         try:
@@ -40,21 +71,38 @@ class Ledger:
             os.close(self._fd)
             raise CapwrapError(f"cannot write the ledger {path}: {problem}")
 
-    def append(self, entries: Iterable[Entry]) -> None:
-        """Write all of the records or none."""
+    def append(self, whose: dict[str, Any], entries: list[Entry]) -> int:
         with self._lock:
+            if self._fd < 0:
+                raise CapwrapError("the session has ended")
             seq, head, lines, now = self._seq, self.head, [], round(time.time(), 6)
             for kind, fields in entries:
-                common = {"v": VERSION, "seq": seq, "time": now, "session": self._session, "parent": None}
-                common |= {"task_id": self._task_id, "state": self.state, "kind": kind, "prev": head}
-                line = _encode(common | fields).encode()
+                line = _encode(
+                    {"v": VERSION, "seq": seq, "time": now, **whose, "kind": kind, "prev": head, **fields}
+                ).encode()
                 seq, head = seq + 1, digest_bytes(line)
                 lines.append(line[:-1] + HASH_FIELD + head.encode() + b'"}\n')
-            self._write(b"".join(lines))
+            try:
+                self._write(b"".join(lines))
+            except CapwrapError as error:
+                self.failure = str(error)
+                raise
             self._seq, self.head = seq, head
+        self.wake_followers()
+        return seq - 1
+
+    @property
+    def is_closed(self) -> bool:
+        return self._fd < 0
+
+    def wake_followers(self) -> None:
+        for follower in tuple(self.followers):
+            follower()
 
     def close(self) -> None:
-        os.close(self._fd)
+        with self._lock:
+            os.close(self._fd)
+            self._fd = -1
 
     def _claim(self) -> str:
         if not stat.S_ISREG(os.fstat(self._fd).st_mode):

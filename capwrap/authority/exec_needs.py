@@ -10,7 +10,11 @@ def is_brokered(ceiling: Sequence[Policy]) -> bool:
     held = [each for policy in ceiling for each in policy.capabilities if each.action == "execute"]
     if any(each.constraints.arguments or each.constraints.count or each.constraints.time for each in held):
         return True
-    if any(rule.action == "execute" and rule.arguments for policy in ceiling for rule in policy.forbids):
+    if any(
+        rule.action == "execute" and (rule.arguments or rule.fallback == "end")
+        for policy in ceiling
+        for rule in policy.forbids
+    ):
         return True
     resources = {each.resource for each in held} if ceiling[1:] else ()
     return any(not policy.allows("execute", resource) for resource in resources for policy in ceiling)

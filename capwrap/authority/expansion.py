@@ -4,27 +4,18 @@ It reads the capability that is asked for and the session's own denials. It neve
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from capwrap.authority import scopes
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import ALLOWED_BY, CREDENTIAL, FILE_ACTIONS, WORKER, is_path
-from capwrap.authority.workflow import GateRules, Need
+from capwrap.authority.workflow import Denial, GateRules, Need
 
 DENY = "deny"
 REQUIRE_HUMAN = "require-human"
 ALLOW_NARROWER = "allow-narrower"
 ALLOW_ONCE = "allow-once"
 GATE = "the gate"
-
-
-class Denial(NamedTuple):
-    """A refusal in this session's ledger."""
-
-    seq: int
-    action: str
-    resource: str
-    arguments: Any  # those of the act itself, not patterns
 
 
 class Situation(NamedTuple):

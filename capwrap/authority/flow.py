@@ -41,3 +41,10 @@ def _paths(policy: Policy) -> Iterator[tuple[str, str]]:
         handle = split_handle(held.resource)
         if held.action in FILE_ACTIONS and is_path(path := handle[1] if handle else held.resource):
             yield held.action, path
+
+
+def joined(*several: Sources) -> Sources:
+    merged: dict[str, frozenset[str]] = {}
+    for resource, labels in (pair for sources in several for pair in sources.items()):
+        merged[resource] = merged.get(resource, frozenset()) | labels
+    return merged

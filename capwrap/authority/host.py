@@ -34,3 +34,17 @@ class Host(NamedTuple):
     limits: Limits
     sockets: tuple[str, ...] = ()  # the host's Unix sockets for which the supervisor listens inside
     inside: InsideCommand | None = None
+
+
+def merged(own: Host, above: Host, peer: bool) -> Host:
+    """A worker's host, with what it must know of the one that bounds it. A sub-agent inherits grants too."""
+    folders = {**above.folders, **own.folders}
+    if peer:
+        return own._replace(folders=folders, pinned=own.pinned | above.pinned)
+    return own._replace(
+        folders=folders,
+        links={**above.links, **own.links},
+        libraries=own.libraries | above.libraries,
+        pinned=own.pinned | above.pinned,
+        sockets=above.sockets,
+    )

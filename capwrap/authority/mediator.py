@@ -3,7 +3,7 @@
 `why`, `explain`, the launch and the mount plan all ask a mediator or its policy, so they cannot disagree.
 """
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from capwrap.authority import provenance, scopes
@@ -28,6 +28,8 @@ class Verdict(NamedTuple):
     reason: str  # names the rule that decided
     capability: Capability | None = None
     forbid: Forbid | None = None
+    spent: bool = False  # it is refused only because a count has run out
+    seq: int | None = None  # of a denial, once it is in the ledger
 
     @property
     def grantable(self) -> bool:
@@ -69,8 +71,14 @@ class Mediator:
             state.principal, action, resource, bounds, "forbidden", self.derivation.expiry, "requested"
         )
 
-    def judge(self, requested: Capability, now: float, spent: Container[str] = ()) -> Verdict:
-        """`spent` has the tally key of each capability whose count has run out."""
+    def judge(
+        self,
+        requested: Capability,
+        now: float,
+        spent: Container[str] = (),
+        real: Callable[[str], str] | None = None,
+    ) -> Verdict:
+        """`spent` has the tally key of each capability whose count has run out. `real` follows symlinks."""
         action, resource, arguments = requested.action, requested.resource, requested.constraints.arguments
         if action not in ACTIONS:
             return Verdict(False, unknown("action", action, ACTIONS))
@@ -81,21 +89,27 @@ class Mediator:
         for held in sorted(
             self.policy.covering(action, resource), key=lambda each: bool(each.constraints.count)
         ):
-            if not (obstacle := _obstacle(held, requested, now, spent)):
+            if not (obstacle := _obstacle(held, requested, now, real)) and not (
+                obstacle := _used_up(held, action, spent)
+            ):
                 origin = self.derivation.origins[held.action, held.resource]
                 return Verdict(True, f"{origin} grants {held.action} {held.resource}", held)
             if not scopes.is_for_kin(held.action, held.constraints.arguments):
                 reason = f"the capability to {held.action} {held.resource} {obstacle}"
-        return Verdict(False, reason)
+        return Verdict(False, reason, spent=bool(spent) and self.judge(requested, now, (), real).granted)
 
     def mediate(self, requested: Capability, now: float, spent: Container[str] = ()) -> PermissionDecision:
         """The verdict as a full record, with the set that it was held against."""
-        verdict = self.judge(requested, now, spent)
+        return self.decision(requested, self.judge(requested, now, spent), now)
+
+    def decision(
+        self, requested: Capability, verdict: Verdict, now: float, evidence: str = ""
+    ) -> PermissionDecision:
         held = tuple(capability for capability in self.derivation.capabilities if now < capability.expiry)
         if verdict.granted:
             return PermissionDecision(requested, held, False, None, "grant")
         requirement = f"{requested.action} {requested.resource}"
-        expansion = PermissionExpansionRequest(requested, held, requirement, verdict.reason, "", (), "")
+        expansion = PermissionExpansionRequest(requested, held, requirement, verdict.reason, evidence, (), "")
         return PermissionDecision(requested, held, True, expansion, "deny")
 
     def _absence(self, action: str, resource: str) -> str:
@@ -115,7 +129,7 @@ def forbidden(rule: Forbid) -> Verdict:
     return Verdict(False, f"{rule.origin} {verb} {rule.action} {rule.resource}{only}", forbid=rule)
 
 
-def _obstacle(held: Capability, requested: Capability, now: float, spent: Container[str]) -> str:
+def _obstacle(held: Capability, requested: Capability, now: float, real: Callable[[str], str] | None) -> str:
     """Why a capability that covers the resource still does not serve this request; empty if it does."""
     if now >= held.expiry:
         return "has expired"
@@ -127,15 +141,22 @@ def _obstacle(held: Capability, requested: Capability, now: float, spent: Contai
         return "was derived for another state"
     if requested.delegation == "allowed" and held.delegation != "allowed":
         return "may not be delegated"
-    if requested.action != held.action:  # the bounds on starting a program do not bind reading it
+    if (
+        requested.action != held.action and held.action == "execute"
+    ):  # the bounds on starting a program do not bind reading it
         return ""
     bounds = held.constraints
     if obstacle := scopes.obstacle(
-        held.action, held.resource, bounds.arguments, requested.constraints.arguments
+        held.action, held.resource, bounds.arguments, requested.constraints.arguments, real
     ):
         return obstacle
     if uncleared := [
         each for each in requested.constraints.data_labels or () if each not in (bounds.data_labels or ())
     ]:
         return f"is not cleared for data labelled {', '.join(uncleared)}, which this session carries"
-    return f"has used up its count of {bounds.count}" if bounds.count and tally_key(held) in spent else ""
+    return ""
+
+
+def _used_up(held: Capability, action: str, spent: Container[str]) -> str:
+    counts = held.constraints.count and (held.action, action) != ("execute", "read")
+    return f"has used up its count of {held.constraints.count}" if counts and tally_key(held) in spent else ""

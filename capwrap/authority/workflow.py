@@ -38,6 +38,15 @@ class Forbid(NamedTuple):
     fallback: str = "error"  # or "end", which ends the session
 
 
+class Denial(NamedTuple):
+    """A refusal in a session's ledger."""
+
+    seq: int
+    action: str
+    resource: str
+    arguments: Any  # those of the act itself, not patterns
+
+
 class GateRules(NamedTuple):
     expand: tuple[Need, ...] = ()  # the most that is granted without a person
     irreversible: tuple[Forbid, ...] = ()

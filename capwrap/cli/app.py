@@ -8,9 +8,10 @@ import click
 from click.shell_completion import get_completion_class
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.cli import doctor, explain, flags, grants, ledgers, profiles, why
+from capwrap.cli import doctor, explain, grants, ledgers, profiles, why
 from capwrap.cli.main import launch
 from capwrap.cli.shared import examples, run_options, takes_command
+from capwrap.profile import flags
 from capwrap.profile.options import Options
 
 _COMPLETE = "_CAPWRAP_COMPLETE"

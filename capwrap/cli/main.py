@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.text import inert
-from capwrap.cli import flags
+from capwrap.profile import flags
 from capwrap.profile.options import Options
 
 _INTERRUPTED = 130

@@ -10,7 +10,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from capwrap.authority.text import inert
-from capwrap.cli import flags
+from capwrap.profile import flags
 from capwrap.profile.loader import built_in_names
 from capwrap.profile.options import Options
 from capwrap.profile.task import Request

@@ -37,12 +37,14 @@ def why(options: Options, as_json: bool, action: str, resource: str) -> int:
     prepared = prepare(request(options))
     mediator, host, now = prepared.first, prepared.task.host, time.time()
     named = naming.resource_named(action, resource, host, prepared.task.env)
-    action, deciding = deciding_act(prepared, action, named.resource, named.arguments)
+    action, deciding = deciding_act(
+        mediator, prepared.task.services.credentials, now, action, named.resource, named.arguments
+    )
     named = named._replace(resource=deciding)
     requested = mediator.candidate(action, named.resource, named.arguments)
-    verdict = mediator.judge(requested, now)
+    verdict = mediator.judge(requested, now, real=os.path.realpath)
     if as_json:
-        show_json(mediator.mediate(requested, now).to_dict())
+        show_json(mediator.decision(requested, verdict, now).to_dict())
     else:
         show(f"{'grant' if verdict.granted else 'deny'} {action} {named.resource}: {verdict.reason}")
         for line in () if verdict.granted else _advice(action, named.resource, verdict, host):

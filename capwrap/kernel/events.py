@@ -1,5 +1,6 @@
 """Signals, deadlines and changes to folders, each as a descriptor or signal that a poll loop can wait for."""
 
+import ctypes
 import fcntl
 import os
 import select
@@ -13,6 +14,8 @@ from capwrap.kernel.libc import call, words
 _SIGINFO_SIZE = 128
 SI_KERNEL = 0x80
 TFD_TIMER_ABSTIME = 1
+# timer_create, timer_settime and timer_delete, which older C libraries keep in librt.
+_TIMER_CALLS = {"x86_64": (222, 223, 226), "aarch64": (107, 110, 111)}
 
 
 def signalfd(signals: Iterable[int]) -> int:
@@ -61,3 +64,22 @@ def notify_on_change(folder: int) -> None:
     This is dnotify. An inotify instance takes milliseconds to close, and a user may hold only 128.
     """
     fcntl.fcntl(folder, fcntl.F_NOTIFY, fcntl.DN_CREATE | fcntl.DN_DELETE | fcntl.DN_MULTISHOT)
+
+
+class Alarm:
+    """A signal for this process at a moment on the boot clock, unless the `with` block is left first."""
+
+    def __init__(self, number: int, deadline: float | None) -> None:
+        self._number, self._deadline, self._timer = number, deadline, ctypes.c_int()
+        self._create, self._set, self._delete = _TIMER_CALLS[os.uname().machine]
+
+    def __enter__(self) -> None:
+        if deadline := self._deadline:
+            sigevent = words(0, self._number).ljust(64, b"\0")
+            call("syscall", self._create, time.CLOCK_BOOTTIME, sigevent, ctypes.byref(self._timer))
+            when = words(0, 0, int(deadline), int(deadline % 1 * 1e9))
+            call("syscall", self._set, self._timer.value, TFD_TIMER_ABSTIME, when, None)
+
+    def __exit__(self, *_: object) -> None:
+        if self._deadline:
+            call("syscall", self._delete, self._timer.value)

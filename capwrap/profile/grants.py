@@ -79,7 +79,8 @@ class Grants:
                 yield from needs
         elif entry.resource == "@capwrap":
             yield Need(entry.action, resources.PRIVATE_CAPWRAP, entry.origin)
-            yield from self._runnable(entry, survey.find(installation.interpreter()), exact=False)
+            bound = entry._replace(arguments=(installation.INSIDE_CALL,))  # the interpreter, for nothing else
+            yield from self._runnable(bound, survey.find(installation.interpreter()), exact=False)
             for path in installation.interpreters_library():
                 yield self._need(entry._replace(action="read", library=True), survey.find(path))
         elif entry.resource == "@installation":

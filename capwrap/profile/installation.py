@@ -9,10 +9,10 @@ from capwrap.profile.loader import built_in_folder
 from capwrap.profile.survey import Survey
 
 INSIDE_COMMAND = "/run/capwrap/bin/capwrap"
-INSIDE_OPTIONS = "-IS"
+INSIDE_CALL = f"-IS {INSIDE_COMMAND} *"
 _INSIDE_PYTHON = "/run/capwrap/python"  # a link, since a #! line cannot hold every path
 _INSIDE_LIBRARY = "/run/capwrap/lib"
-_SCRIPT = f"""#!{_INSIDE_PYTHON} {INSIDE_OPTIONS}
+_SCRIPT = f"""#!{_INSIDE_PYTHON} -IS
 import sys
 
 sys.path.append("{_INSIDE_LIBRARY}")

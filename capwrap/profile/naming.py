@@ -3,11 +3,12 @@
 import os
 import shlex
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from capwrap.authority import exec_rules, hosts, http_rules, resources
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.host import Host
+from capwrap.authority.records import load_json
 from capwrap.authority.resources import FILE_ACTIONS, nearest
 from capwrap.profile import programs
 from capwrap.profile.survey import Survey
@@ -22,7 +23,7 @@ _PLACES = {
 
 class Named(NamedTuple):
     resource: str
-    arguments: tuple[str, ...] | None = None
+    arguments: Any = None
 
 
 def resource_named(action: str, text: str, host: Host, env: Mapping[str, str]) -> Named:
@@ -50,6 +51,8 @@ def resource_named(action: str, text: str, host: Host, env: Mapping[str, str]) -
 def _service(action: str, text: str) -> Named:
     """A host or a credential, and after it perhaps a request, as in `credential:github POST /graphql`."""
     resource, *request = text.split()
+    if resource.startswith(resources.TOOL):
+        return Named(resource, _call_arguments(text.strip()[len(resource) :]))
     try:
         words = (
             (" ".join([http_rules.describe(*request[:2]), *request[2:]]),) if len(request) in (2, 4) else None
@@ -59,6 +62,15 @@ def _service(action: str, text: str) -> Named:
         return Named(hosts.normalise(resource) if action == "connect" else resource, words)
     except ValueError as error:
         raise CapwrapError(str(error)) from None
+
+
+def _call_arguments(text: str) -> dict[str, Any] | None:
+    try:
+        if (arguments := load_json(text) if text else None) is None or isinstance(arguments, dict):
+            return arguments
+    except ValueError:
+        pass
+    raise CapwrapError('after a tool come its arguments as one JSON object, such as {"amount": 5}')
 
 
 def _words(text: str) -> list[str]:

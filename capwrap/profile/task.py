@@ -5,6 +5,7 @@ Each has a sandbox of its own, and none may write what another is started from, 
 
 from collections.abc import Mapping
 
+from capwrap.authority import flow
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.resources import WORKER
 from capwrap.profile.company_schema import Companion
@@ -40,9 +41,7 @@ def compile_task(request: Request, hidden: Mapping[str, str], cache: str, lenien
     workers = [name.removeprefix(WORKER) for name in others if name.startswith(WORKER)]
     companions = {name: each.compile(hidden, law, secrets, workers) for name, each in others.items()}
     task = first.compile(hidden, law, secrets, workers)
-    sources = dict(task.sources)
-    for resource, labels in (pair for each in companions.values() for pair in each.sources.items()):
-        sources[resource] = sources.get(resource, frozenset()) | labels
+    sources = flow.joined(task.sources, *(each.sources for each in companions.values()))
     return task._replace(companions=companions, sources=sources)
 
 

@@ -9,10 +9,11 @@ from capwrap.authority.exec_needs import is_brokered
 from capwrap.authority.host import Host
 from capwrap.authority.policy import Policy
 from capwrap.authority.records import Capability
-from capwrap.authority.resources import CREDENTIAL, nearest, split_handle
+from capwrap.authority.resources import CREDENTIAL, TOOL, nearest, split_handle
 from capwrap.kernel import landlock, namespaces, seccomp
 
 TIER = "namespaces"
+_TOOL_LAYERS = {"": "supervisor", "harness": "the CLI's flags", "shell": "the CLI's flags"}
 
 
 class Kernel(NamedTuple):
@@ -31,6 +32,11 @@ class Enforcement(NamedTuple):
     def layers(self, capability: Capability) -> tuple[str, ...]:
         if capability.action == "connect" or capability.resource.startswith(CREDENTIAL):
             return "network namespace", "proxy"
+        if capability.action == "invoke":
+            surface = capability.resource.split(":")[1] if capability.resource.startswith(TOOL) else ""
+            return (_TOOL_LAYERS.get(surface, "MCP proxy"),)
+        if capability.constraints.count and capability.action != "execute":
+            return ("capwrap open",)
         first = "handle" if split_handle(capability.resource) else "mounts"
         layers = (first, "landlock") if self.landlock_abi else (first,)
         return ("exec broker", *layers) if self.brokers_exec and capability.action == "execute" else layers

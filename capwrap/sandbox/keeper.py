@@ -144,6 +144,9 @@ class _Keeper:
         try:
             if kind == "socket":
                 fd = _socket.socket(*body["arguments"]).detach()
+            elif kind == "handle":
+                (handle,) = (each for each in self._tree.plan.handles if each.name == body["name"])
+                fd = descriptors.open_handle(self._attic, handle)
             elif kind == "place":
                 fd = clone(self._attic.root, body["path"], recursive=False)
             elif (fd := self._attic.listeners.pop(body["path"], -1)) < 0:

@@ -3,6 +3,7 @@
 import _thread
 import errno
 import os
+from collections.abc import Callable
 from typing import Any
 
 from capwrap.authority.errors import CapwrapError
@@ -31,8 +32,18 @@ class Namespace:
         """The mount at `path` alone, without the grants that show through it."""
         return self._ask("place", {"path": path})
 
+    def handle(self, name: str) -> int:
+        """A descriptor for one of the current plan's handles."""
+        return self._ask("handle", {"name": name})
+
+    def close(self) -> None:
+        with self._lock:
+            self._link.close()
+
     def _ask(self, kind: str, body: dict[str, Any]) -> int:
         with self._lock:
+            if self._link.fileno() < 0:
+                raise OSError(errno.ESHUTDOWN, os.strerror(errno.ESHUTDOWN))
             self._link.send(kind, body)
             _, reply, fds = self._link.receive() or ("", {"errno": errno.ESHUTDOWN}, [])
         if not fds:
@@ -44,13 +55,21 @@ class Sandbox:
     """Events are `stopped`, `restored` and, last of all, `exited`. A failure is raised, and has ended it."""
 
     def __init__(
-        self, to_keeper: tuple[Link, Link], for_brokers: tuple[Link, Link], to_init: tuple[Link, Link]
+        self,
+        to_keeper: tuple[Link, Link],
+        for_brokers: tuple[Link, Link],
+        to_init: tuple[Link, Link],
+        spawn: Callable[[list[Link]], int] | None = None,
     ) -> None:
-        """Fork the keeper, which makes an empty sandbox. The caller has one thread and no secret yet."""
+        """Start the keeper, which makes an empty sandbox.
+
+        It is forked, so the caller must have one thread and no secret yet; or else pass `spawn`, which starts a
+        fresh process that calls `keeper.main` on the links, and returns its pid.
+        """
         self._link, keepers_end = to_keeper
         self.backlog: list[Event] = []  # events that arrived while a reply was awaited
         self._init = -1  # a pidfd
-        self.pid = os.fork()
+        self.pid = spawn([keepers_end, for_brokers[1], *to_init]) if spawn else os.fork()
         if self.pid == 0:
             keeper.main(keepers_end, for_brokers[1], *to_init)
         self.namespace = Namespace(for_brokers[0])
@@ -85,6 +104,7 @@ class Sandbox:
             self._link.close()
             os.waitpid(self.pid, 0)
             self.pid = 0
+            self.namespace.close()
             if self._init >= 0:  # a keeper that was killed has not waited for init
                 events.await_exit(self._init)
                 os.close(self._init)

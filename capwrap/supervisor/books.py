@@ -1,30 +1,86 @@
-"""The current set and the ledger, kept in step: check, count and record are one act under one lock."""
+"""One worker's current set and its part of the ledger: check, count and record are one act under one lock."""
 
 import _thread
-from collections.abc import Callable, Iterable
-from typing import Any
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from capwrap.audit import entries
 from capwrap.audit.ledger import Entry, Ledger
-from capwrap.audit.refusals import Refusals
+from capwrap.audit.refusals import MOST_KEPT, Refusals
+from capwrap.authority.derive import derive
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.mediator import Mediator, Verdict, tally_key
+from capwrap.authority.mediator import UNCOVERED, Mediator, Verdict, tally_key
+from capwrap.authority.records import Capability
+from capwrap.authority.workflow import Denial
+from capwrap.supervisor.taint import Taint
+
+
+class Above(NamedTuple):
+    """Whose set bounds a worker's: its parent's, or for a peer that of the worker who began the chain."""
+
+    books: "Books"
+    peer: bool
+
+    @property
+    def mediator(self) -> Mediator:
+        return self.books.mediator if self.peer else self.books.passable()
 
 
 class Books:
-    def __init__(self, ledger: Ledger, mediator: Mediator, now: Callable[[], float], workspace: str) -> None:
-        self.ledger, self.mediator, self.now = ledger, mediator, now
-        self.lock = _thread.RLock()
+    def __init__(
+        self,
+        ledger: Ledger,
+        mediator: Mediator,
+        now: Callable[[], float],
+        workspace: str,
+        taint: Taint,
+        caller: "Books | None" = None,
+        above: Above | None = None,
+    ) -> None:
+        self.ledger, self.mediator, self.now, self.taint = ledger, mediator, now, taint
+        self.caller, self.above = caller, above
+        self.lock: Any = caller.lock if caller else _thread.RLock()
+        self.chain: list[str] = [*(caller.chain if caller else ()), mediator.derivation.state.principal]
         self.refusals = Refusals(workspace)
-        self.failure: str | None = None  # why a record that had to go ahead could not be written
         self.spent: set[str] = set()
+        # What the gate judges by.
+        self.denials: deque[Denial] = deque(maxlen=MOST_KEPT)
+        self.transient: deque[int] = deque(maxlen=MOST_KEPT)
+        self.tried: set[str] = set()
+        self.on_spent: Callable[[], None] = lambda: None
+        self.on_fatal: Callable[[str], None] = lambda reason: None
         self._uses: dict[str, int] = {}
+        self._passable = mediator, mediator
 
-    def judge(self, action: str, resource: str, arguments: Any = None, counted: bool = True) -> Verdict:
+    def passable(self) -> Mediator:
+        """The part of the current set that sub-agents may be given."""
+        if self._passable[0] is not self.mediator:
+            from capwrap.authority.delegation import passable
+
+            derivation = self.mediator.derivation
+            self._passable = self.mediator, Mediator(derive(passable(derivation.state), derivation.expiry))
+        return self._passable[1]
+
+    def judge(
+        self, action: str, resource: str, arguments: Any = None, counted: bool = True, host: str = ""
+    ) -> Verdict:
         """Only looks. A use that is under way has been counted already, so it asks with `counted` false."""
         with self.lock:
-            requested = self.mediator.candidate(action, resource, arguments)
-            return self.mediator.judge(requested, self.now(), self.spent if counted else ())
+            labels = self.taint.carried(action, resource, host, under_way=not counted)
+            requested = self.mediator.candidate(action, resource, arguments, labels)
+            verdict = self.mediator.judge(
+                requested, self.now(), self.spent if counted else (), os.path.realpath
+            )
+            for books, theirs in self._verdicts_above(requested) if counted else ():
+                # The set here is already within the one above, but a count there is shared.
+                if not theirs.granted and (theirs.spent if verdict.granted else verdict.reason == UNCOVERED):
+                    cause = "" if verdict.granted else f"{UNCOVERED}. "
+                    return Verdict(
+                        False, f"{cause}This worker acts for {books.chain[-1]}, where {theirs.reason}"
+                    )
+            return verdict
 
     def decide(self, action: str, resource: str, arguments: Any = None) -> Verdict:
         """Raises if the decision cannot be recorded, which refuses the act."""
@@ -32,31 +88,38 @@ class Books:
             return self.record(action, resource, arguments, self.judge(action, resource, arguments))
 
     def record(self, action: str, resource: str, arguments: Any, verdict: Verdict, **more: Any) -> Verdict:
-        """Record a verdict that was reached under the lock, and count it."""
+        """Record a verdict that was reached under the lock, and count it. `asked=True` marks a mere question."""
         with self.lock:
-            kind, fields = entries.decided(
-                self.mediator, self.mediator.candidate(action, resource, arguments), verdict
+            host = more.get("host", "")
+            requested = self.mediator.candidate(
+                action, resource, arguments, self.taint.carried(action, resource, host)
             )
-            self.ledger.append([(kind, fields | more)])
+            kind, fields = entries.decided(self.mediator, requested, verdict)
+            seq = self.ledger.append([(kind, fields | more | ({"chain": self.chain} if self.caller else {}))])
             if not verdict.granted:
-                return verdict._replace(reason=self.refusals.denied(action, resource, arguments, verdict))
-            if verdict.capability and (count := verdict.capability.constraints.count):
-                key = tally_key(verdict.capability)
-                self._uses[key] = self._uses.get(key, 0) + 1
-                self.spent |= {key} if self._uses[key] >= count else set()
+                return self._denied(
+                    Denial(seq, action, resource, entries.kept(arguments)), verdict, more.get("asked")
+                )
+            for books, each in [(self, verdict), *self._verdicts_above(requested)]:
+                books._count(each.capability)
+            self.taint.receive(self.ledger, action, resource, host)
             return verdict
 
     def failed(self, action: str, resource: str, reason: str) -> None:
         """Record that a granted act failed on the other side, which is no denial."""
         with self.lock:
-            self.refusals.failed(resource, reason)
-            self.note([("failure", {"action": action, "resource": resource, "reason": reason})])
+            for books in self._callers():
+                books.refusals.failed(resource, reason)
+            self.transient.append(
+                self.note([("failure", {"action": action, "resource": resource, "reason": reason})])
+            )
 
-    def replace(self, after: Mediator) -> None:
+    def replace(self, after: Mediator, cause: Iterable[Entry] = ()) -> None:
         """Make `after` the current set. A grant is recorded first; a revocation goes ahead regardless."""
         with self.lock:
-            records = [*entries.revoked(self.mediator, after), *entries.derived(after)]
-            widens = any(entries.revoked(after, self.mediator))
+            gained = list(entries.gained(self.mediator, after))
+            records = [*cause, *entries.revoked(self.mediator, after), *gained, *entries.derived(after)]
+            widens = gained or not self.mediator.derivation.capabilities
             self.ledger.state = after.derivation.state.name
             try:
                 (self.ledger.append if widens else self.note)(records)
@@ -64,9 +127,48 @@ class Books:
             finally:
                 self.ledger.state = self.mediator.derivation.state.name
 
-    def note(self, records: Iterable[Entry]) -> None:
+    def renew(self, capability: Capability) -> None:
+        """The gate has granted this again, so its count starts afresh."""
+        self._uses.pop(key := tally_key(capability), None)
+        self.spent.discard(key)
+
+    def note(self, records: Iterable[Entry]) -> int:
         """Record what has happened, or must happen whether or not it can be recorded."""
         try:
-            self.ledger.append(records)
-        except CapwrapError as error:
-            self.failure = str(error)
+            return self.ledger.append(records)
+        except CapwrapError:
+            return -1
+
+    def _verdicts_above(self, requested: Capability) -> Iterator[tuple["Books", Verdict]]:
+        above = self.above
+        while above:
+            mediator, bounds = above.mediator, requested.constraints
+            theirs = mediator.candidate(
+                requested.action, requested.resource, bounds.arguments, bounds.data_labels or ()
+            )
+            yield above.books, mediator.judge(theirs, self.now(), above.books.spent, os.path.realpath)
+            above = above.books.above
+
+    def _callers(self) -> Iterator["Books"]:
+        books: Books | None = self
+        while books:
+            yield books
+            books = books.caller
+
+    def _count(self, capability: Capability | None) -> None:
+        if capability and (count := capability.constraints.count):
+            key = tally_key(capability)
+            self._uses[key] = self._uses.get(key, 0) + 1
+            if self._uses[key] == count:
+                self.spent.add(key)
+                self.note([entries.spent(capability)])
+                self.on_spent()
+
+    def _denied(self, denial: Denial, verdict: Verdict, asked: bool | None) -> Verdict:
+        self.denials.append(denial)
+        if not asked and any(self.mediator.policy.covering(denial.action, denial.resource)):
+            self.tried.add(denial.resource)
+        told = [books.refusals.denied(*denial[1:], verdict) for books in self._callers()][0]
+        if verdict.forbid and verdict.forbid.fallback == "end" and not asked:
+            self.on_fatal(f"{told}, and its fallback ends the session")
+        return verdict._replace(reason=told, seq=denial.seq)

@@ -2,8 +2,10 @@
 
 import errno
 import os
+from collections.abc import Sequence
 
 from capwrap.authority.errors import NotFound, NotPermitted
+from capwrap.profile.installation import INSIDE_COMMAND
 from capwrap.sandbox.filters import load_filters
 from capwrap.sandbox.layout import Plan
 from capwrap.sandbox.link import Command
@@ -14,14 +16,16 @@ from capwrap.supervisor.prepare import Prepared
 _FIRST_HANDLE = 3
 
 
-def build(prepared: Prepared, plan: Plan, env: dict[str, str], owner: Owner) -> Command:
+def build(prepared: Prepared, plan: Plan, argv: Sequence[str], env: dict[str, str], owner: Owner) -> Command:
     task, abi = prepared.task, prepared.enforcement.landlock_abi
     for number, handle in enumerate(plan.handles, _FIRST_HANDLE):
         env[f"CAPWRAP_FD_{handle.name}"] = env[f"CAPWRAP_FD_{handle.name.upper()}"] = str(number)
     name = prepared.request.argv[0]
     return Command(
-        program=name if "/" in name else task.program or name,  # a script sees this as $0
-        argv=list(prepared.request.argv),
+        program=name
+        if "/" in name and not prepared.request.parent
+        else task.program or name,  # a script sees this as $0
+        argv=list(argv),
         env=env,
         cwd=task.host.workspace,
         umask=owner.umask,
@@ -40,7 +44,9 @@ def check_found(prepared: Prepared) -> None:
         raise NotFound(f"{name}: {'no such file' if '/' in name else 'command not found'}")
 
 
-def check_permitted(prepared: Prepared, books: Books) -> None:
+def check_permitted(prepared: Prepared, argv: Sequence[str], books: Books) -> None:
+    if prepared.task.program == INSIDE_COMMAND:
+        return
     name, path = prepared.request.argv[0], os.path.realpath(prepared.task.program or "")
     if os.path.isdir(path) or not os.access(path, os.X_OK):
         raise NotPermitted(f"{name}: {path} is {'a folder' if os.path.isdir(path) else 'not executable'}")
@@ -48,7 +54,7 @@ def check_permitted(prepared: Prepared, books: Books) -> None:
     if prepared.enforcement.brokers_exec:
         from capwrap.authority.exec_rules import words_of
 
-        if books.judge("execute", path, words := words_of(path, prepared.request.argv)).granted:
+        if books.judge("execute", path, words := words_of(path, argv)).granted:
             return  # the broker counts and records it
     if not (verdict := books.decide("execute", path, words)).granted:
         raise NotPermitted(f"{name}: not permitted: {verdict.reason}")

@@ -14,14 +14,15 @@ class Creations:
         self._made: dict[str, os.stat_result | None] = {}  # a file as it was made; None for a folder
         self._sweeper = 0
 
-    def make(self, wanted: Mapping[str, bool], keeper: int) -> None:
+    def make(self, wanted: Mapping[str, bool], keeper: int | None) -> None:
+        """With a keeper, this forks, so the caller must have one thread."""
         for path, folder in sorted(wanted.items()):
             for step in reversed([each for each in lineage(path) if not os.path.lexists(each)]):
                 try:
                     self._make(step, folder or step != path)
                 except OSError as error:
                     raise CapwrapError(f"cannot create {step}: {os.strerror(error.errno or 0)}") from None
-        if self._made:
+        if self._made and keeper:
             self._fork_sweeper(keeper)
 
     def take_back(self) -> None:
@@ -69,6 +70,10 @@ class Creations:
                 moment = os.stat(name, dir_fd=fd).st_mtime_ns - 10**9
                 os.utime(name, ns=(moment, moment), dir_fd=fd, follow_symlinks=False)
                 self._made[path] = os.stat(name, dir_fd=fd)
+
+
+def make_for_good(wanted: Mapping[str, bool]) -> None:
+    Creations().make(wanted, None)
 
 
 def _version(found: os.stat_result) -> tuple[int, int, int]:

@@ -74,13 +74,14 @@ class _Program(Owner):
         super().started(supervisor)
         self.is_running = True
         supervisor.loop.add(self._caller.fileno(), hear)
-        tier, ledger = supervisor.prepared.enforcement.tier, supervisor.books.ledger.path
+        tier, ledger = supervisor.prepared.enforcement.tier, supervisor.ledger.path
         self._caller.send(
             "started",
             {
                 "session": supervisor.session,
                 "tier": tier,
                 "ledger": ledger,
-                "published": list(supervisor.network.published.items()),
+                "published": list(supervisor.root.network.published.items()),
+                "address": supervisor.address,
             },
         )

@@ -1,7 +1,7 @@
 """The user's own settings, copied into the private home without their logins."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from capwrap.authority.resources import nearest
 from capwrap.brokers.net.credentials import Secret
@@ -10,15 +10,16 @@ from capwrap.sandbox.layout import BIND, Plan
 from capwrap.sandbox.sandbox import Namespace
 
 
-def furnish(task: Task, plan: Plan, namespace: Namespace, secrets: Sequence[Secret]) -> None:
-    services, home = task.services, task.host.home
-    if not (services.home_entries or services.home_files) or home not in plan.mounts:
+def furnish(
+    task: Task, plan: Plan, namespace: Namespace, secrets: Sequence[Secret], more: Mapping[str, str]
+) -> None:
+    services, home, files = task.services, task.host.home, {**task.services.home_files, **more}
+    if not (services.home_entries or files) or home not in plan.mounts:
         return
     from capwrap.profile.settings import copy_settings, write_file
 
-    granted = {
-        mount.path for mount in plan.mounts.values() if mount.kind == BIND
-    }  # the real file shows there
+    # Where a grant shows the real file, no copy is made.
+    granted = {mount.path for mount in plan.mounts.values() if mount.kind == BIND}
     entries = [entry for entry in services.home_entries if not nearest(f"{home}/{entry.file}", granted)]
     placeholders = {secret.name: secret.credential.placeholder for secret in secrets}
     folder = namespace.private_place(home)
@@ -26,7 +27,7 @@ def furnish(task: Task, plan: Plan, namespace: Namespace, secrets: Sequence[Secr
         copy_settings(
             entries, home, folder, placeholders, [os.fsdecode(e) for each in secrets for e in each.echoes]
         )
-        for path, text in services.home_files.items():
+        for path, text in files.items():
             if not nearest(f"{home}/{path}", granted):
                 write_file(folder, path, text)
     finally:

@@ -37,6 +37,9 @@ class StoredHome:
         if lines:
             os.write(self._list, "".join(lines).encode())
 
+    def close(self) -> None:
+        os.close(self._list)
+
     def _sweep(self) -> None:
         if size := os.fstat(self._list).st_size:
             for line in sorted(set(os.pread(self._list, size, 0).splitlines()), reverse=True):

@@ -32,9 +32,8 @@ def conduct(
             import traceback
 
             traceback.print_exc()
+    outcome = supervisor.finish(outcome) if supervisor else outcome
     sandbox.close()
-    if supervisor:
-        outcome = supervisor.finish(outcome)
     try:
         if result:
             result.write(outcome)

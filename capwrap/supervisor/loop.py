@@ -1,13 +1,27 @@
-"""The supervisor's one wait: descriptors, each with what to do when it is readable."""
+"""The supervisor's main thread: one wait, on descriptors and on work that other threads hand over.
 
+Sandboxes are started, changed and ended on this thread alone.
+"""
+
+import _thread
+import os
 import select
 from collections.abc import Callable
+from typing import Any, TypeVar
+
+from capwrap.authority.errors import CapwrapError
+
+_Result = TypeVar("_Result")
 
 
 class Loop:
     def __init__(self) -> None:
         self._poll = select.poll()
         self._readers: dict[int, Callable[[], None]] = {}
+        self._jobs: list[Callable[[], None]] = []
+        self._lock, self._closed = _thread.allocate_lock(), False
+        self._wake = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_SEMAPHORE)
+        self.add(self._wake, self._do_job)
 
     def add(self, fd: int, reader: Callable[[], None]) -> None:
         self._readers[fd] = reader
@@ -24,3 +38,41 @@ class Loop:
         self.remove(fd)
         self.add(fd, reader)  # to the back of the queue
         reader()
+
+    def post(self, job: Callable[[], None]) -> bool:
+        """From any thread. False means that the session is over."""
+        with self._lock:
+            if not self._closed:
+                self._jobs.append(job)
+                os.eventfd_write(self._wake, 1)
+            return not self._closed
+
+    def call(self, work: Callable[[], _Result]) -> _Result:
+        """From another thread, which must not hold the books' lock: wait for the result, or the error."""
+        done, outcome = _thread.allocate_lock(), list[Any]()
+
+        def job() -> None:
+            try:
+                outcome.append(CapwrapError("the session has ended") if self._closed else work())
+            except Exception as error:
+                outcome.append(error)
+            finally:
+                done.release()
+
+        done.acquire()
+        if not self.post(job):
+            raise CapwrapError("the session has ended")
+        done.acquire()
+        if isinstance(outcome[0], Exception):
+            raise outcome[0]
+        return outcome[0]  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        while self._jobs:
+            self._do_job()
+
+    def _do_job(self) -> None:
+        os.eventfd_read(self._wake)
+        self._jobs.pop(0)()

@@ -1,16 +1,16 @@
 """The network broker's questions, put to the mediator."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from capwrap.authority import hosts
 from capwrap.authority.errors import CapwrapError, unknown
-from capwrap.authority.mediator import UNCOVERED, Verdict, forbidden, tally_key
+from capwrap.authority.mediator import UNCOVERED, Mediator, Verdict, forbidden, tally_key
 from capwrap.authority.records import Capability
 from capwrap.authority.resources import CREDENTIAL, is_path
 from capwrap.brokers.net.contract import Mode, Use
 from capwrap.brokers.net.credentials import Credential
+from capwrap.profile.service_schema import CredentialSpec
 from capwrap.supervisor.books import Books
-from capwrap.supervisor.prepare import Prepared
 
 
 class NetAuthority:
@@ -71,7 +71,7 @@ class NetAuthority:
     def _judge(self, use: Use, counted: bool = True) -> Verdict:
         if rule := self._books.mediator.policy.forbidding("connect", use.resource, use.requests):
             return forbidden(rule)
-        return self._books.judge(*_act(use), counted=counted)
+        return self._books.judge(*_act(use), counted=counted, host=use.resource if use.credential else "")
 
     def _held(self, resource: str) -> Iterator[Capability]:
         policy = self._books.mediator.policy
@@ -86,16 +86,20 @@ class NetAuthority:
 
 
 def deciding_act(
-    prepared: Prepared, action: str, resource: str, requests: tuple[str, ...] | None
+    mediator: Mediator,
+    declared: Mapping[str, CredentialSpec],
+    now: float,
+    action: str,
+    resource: str,
+    requests: tuple[str, ...] | None,
 ) -> tuple[str, str]:
     """The action and resource that the broker's verdict would turn on, for `why`.
 
     A credential is leave to reach its hosts, and a forbid on those hosts beats it.
     """
-    mediator, declared = prepared.first, prepared.task.services.credentials
 
     def grants(action: str, resource: str) -> bool:
-        return mediator.judge(mediator.candidate(action, resource, requests), prepared.now()).granted
+        return mediator.judge(mediator.candidate(action, resource, requests), now).granted
 
     def is_forbidden(host: str) -> bool:
         return bool(mediator.policy.forbidding("connect", host, requests))

@@ -9,6 +9,7 @@ from capwrap.brokers.net.broker import NetworkBroker
 from capwrap.brokers.net.contract import Namespace
 from capwrap.brokers.net.outside import Outside
 from capwrap.profile.options import published
+from capwrap.profile.task import Task
 from capwrap.supervisor import secrets
 from capwrap.supervisor.books import Books
 from capwrap.supervisor.net_authority import NetAuthority
@@ -22,34 +23,40 @@ class Network:
         self.secrets = secrets.unlocked(task, request)
         secrets.check_argv(request.argv, self.secrets)
         secrets.check_files(prepared, self.secrets)
-        connects = [
-            need for state in task.states.values() for need in state.needs if need.action == "connect"
-        ]
+        needs = [*(need for state in task.states.values() for need in state.needs), *task.gate.expand]
+        connects = [need for need in needs if need.action == "connect"]
         self._resources = [need.resource for need in connects]
         self._resources += [host for secret in self.secrets for host in secret.credential.headers]
         # A session with no way out has no use for the host's authorities, even if they are misconfigured.
-        environ = request.environ if self._resources else {**request.environ, "SSL_CERT_FILE": ""}
-        self._outside = Outside(environ, request.workspace, (), task.services.mappings)
-        self._outside.adopt(self.secrets, task.services.private, task.services.ca_files)
+        is_connected = self._resources or any(server.url for server in task.servers.values())
+        environ = request.environ if is_connected else {**request.environ, "SSL_CERT_FILE": ""}
+        self.outside = Outside(environ, request.workspace, (), task.services.mappings)
+        self.outside.adopt(self.secrets, task.services.private, task.services.ca_files)
         inspects = (
             self.secrets
             or any(need.arguments for need in connects)
             or any(rule.action == "connect" and rule.arguments for rule in task.start.forbids)
         )
-        self._trusts = bool(inspects or self._outside.trust.own)
+        self.trusts = bool(inspects or self.outside.trust.own)
         self._broker: NetworkBroker | None = None
         self.published: dict[int, int] = {}  # the host's port for each port inside
 
+    def for_another(self, task: Task) -> "Network":
+        """The same secrets and CA, for one more sandbox."""
+        other = object.__new__(Network)
+        vars(other).update(vars(self), _request=task.request, _task=task, _broker=None, published={})
+        return other
+
     def files(self) -> dict[str, str]:
         return inside.files(self._resources, os.uname().nodename) | (
-            self._outside.trust_files() if self._trusts else {}
+            self.outside.trust_files() if self.trusts else {}
         )
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """The broker's variables win over the host's own, which name things that are out of reach."""
         own = {
             name: value
-            for name, value in inside.environment((), self._trusts).items()
+            for name, value in inside.environment((), self.trusts).items()
             if name not in self._task.services.assigned
         }
         return secrets.scrubbed({**env, **own}, self._task, self.secrets)
@@ -60,13 +67,17 @@ class Network:
 
     def start(self, books: Books, namespace: Namespace) -> Iterator[str]:
         """Yields what the operator must be told."""
-        self._broker = NetworkBroker(NetAuthority(books, self._outside.credentials), self._outside, namespace)
+        self._broker = NetworkBroker(NetAuthority(books, self.outside.credentials), self.outside, namespace)
         self._broker.start(dict.fromkeys(self._resources))
         for wanted, port in map(published, self._request.options.publish):
             self.published[port] = chosen = self._broker.publish(wanted, port)
             books.ledger.append([("publish", {"host_port": chosen, "port": port})])
             if not wanted:
                 yield f"port {port} is published on 127.0.0.1:{chosen}"
+
+    def open(self, resource: str) -> None:
+        if self._broker:
+            self._broker.open(resource)
 
     def rejudge(self) -> list[str]:
         """Cut the connections that the current set does not allow, and return where they led."""

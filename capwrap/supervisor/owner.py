@@ -1,6 +1,7 @@
 """Whoever started a session: a shell, or a program through the Python API."""
 
 import os
+import select
 import signal
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,8 @@ from capwrap.wire.channel import Channel
 
 if TYPE_CHECKING:
     from capwrap.supervisor.supervisor import Supervisor
+
+_FITS_A_PIPE = 400  # characters that stay within PIPE_BUF even once escaped
 
 
 class Owner:
@@ -23,10 +26,20 @@ class Owner:
     def say(self, line: str) -> None:
         say(line, self.stdio[2])
 
+    def mention(self, line: str) -> None:
+        """While the session runs, a stderr that is full must not hold up the supervisor."""
+        room = select.poll()
+        room.register(self.stdio[2], select.POLLOUT)
+        if room.poll(0):
+            self.say(line[:_FITS_A_PIPE])
+
     def attach(self, supervisor: "Supervisor") -> None:
         """Called before the session leaves any trace."""
 
     def started(self, supervisor: "Supervisor") -> None:
+        self.let_go()
+
+    def let_go(self) -> None:
         """Let go of stdin and stdout, so that a pipe's other end notices when the command closes it."""
         null = os.open(os.devnull, os.O_RDWR)
         for fd in self.stdio[:2]:
@@ -46,7 +59,11 @@ def say(line: str, fd: int = 2) -> None:
 
 def fork_sandbox() -> Sandbox:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if the caller ignores it, no child could be waited for
-    return Sandbox(
+    return Sandbox(*channels())
+
+
+def channels() -> tuple[tuple[Channel, Channel], tuple[Channel, Channel], tuple[Channel, Channel]]:
+    return (
         Channel.pair(messages.SUPERVISOR, messages.KEEPER),
         Channel.pair(messages.BROKER, messages.KEEPER),
         Channel.pair(messages.KEEPER, messages.INIT),

@@ -13,7 +13,8 @@ from capwrap.authority.errors import CapwrapError
 from capwrap.authority.lifecycle import Standing
 from capwrap.authority.mediator import Mediator
 from capwrap.authority.policy import Policy
-from capwrap.authority.resources import is_path, lineage
+from capwrap.authority.resources import FILE_ACTIONS, is_path, lineage
+from capwrap.authority.workflow import WorkflowState
 from capwrap.kernel.events import boot_time
 from capwrap.profile.environment import users_home
 from capwrap.profile.task import Request, Task, compile_task
@@ -23,13 +24,18 @@ EPHEMERAL = "ephemeral"
 
 
 class Prepared(NamedTuple):
-    request: Request
     task: Task
     store: Store
     mediators: Mapping[str, Mediator]  # by state, from the first
+    ceiling: list[Policy]  # every state, and the most that the gate may add
     enforcement: Enforcement
     began: float
+    ends: float
     boot_offset: float  # from the boot clock to the session's own, which began at the wall clock's reading
+
+    @property
+    def request(self) -> Request:
+        return self.task.request
 
     def now(self) -> float:
         """Setting the wall clock does not move this."""
@@ -38,15 +44,11 @@ class Prepared(NamedTuple):
     @property
     def deadline(self) -> float:
         """On the boot clock."""
-        return self.began + self.task.ttl - self.boot_offset
+        return self.ends - self.boot_offset
 
     @property
     def first(self) -> Mediator:
         return self.mediators[self.task.start.name]
-
-    @property
-    def ceiling(self) -> list[Policy]:
-        return [mediator.policy for mediator in self.mediators.values()]
 
 
 def current_workspace() -> str:
@@ -66,23 +68,56 @@ def prepare(request: Request, lenient: bool = False) -> Prepared:
     if request.options.ledger:
         hidden[os.path.join(request.workspace, request.options.ledger)] = "--ledger"
     task = compile_task(request, hidden, store.cache, lenient)
+    for each in (task, *task.companions.values()):
+        check_bounds(each)
+        if each.services.credentials or each.servers:
+            from capwrap.supervisor.secrets import declared
+
+            declared(each)
+    return settle(task, store, time.time() - boot_time())
+
+
+def settle(
+    task: Task,
+    store: Store,
+    boot_offset: float,
+    ends: float = math.inf,
+    limit: WorkflowState | None = None,
+    peer: bool = False,
+) -> Prepared:
+    """Derive every state, as of now. `ends` and `limit` come from the worker above, if there is one."""
     if task.home_key != EPHEMERAL:
         task = task._replace(host=task.host._replace(home_store=f"{store.homes}/{task.home_key}/home"))
-    _check_bounds(task)
-    if task.services.credentials:
-        from capwrap.supervisor.secrets import declared
+    began = boot_time() + boot_offset
+    ends = min(ends, began + task.ttl)
 
-        declared(task)
-    began = time.time()
-    boot_offset, expiry = began - boot_time(), math.ceil(began + task.ttl)
-    mediators = {name: Standing(state, began, expiry).mediator(began) for name, state in task.states.items()}
-    ceiling = [mediator.policy for mediator in mediators.values()]
+    def mediator(state: WorkflowState) -> Mediator:
+        return Standing(state, began, math.ceil(ends)).mediator(began, limit, peer)
+
+    mediators = {name: mediator(state) for name, state in task.states.items()}
+    ceiling = [each.mounted for each in mediators.values()]
+    counted = [
+        need
+        for state in task.states.values()
+        for need in state.needs
+        if need.count and need.action in FILE_ACTIONS[:2]
+    ]
+    if more := [*task.gate.expand, *counted]:
+        more = [need._replace(count=None) if need.action in FILE_ACTIONS[:2] else need for need in more]
+        ceiling.append(mediator(task.start._replace(needs=(*task.start.needs, *more))).policy)
     return Prepared(
-        request, task, store, mediators, enforcement(ceiling, task.host, running_kernel()), began, boot_offset
+        task,
+        store,
+        mediators,
+        ceiling,
+        enforcement(ceiling, task.host, running_kernel()),
+        began,
+        ends,
+        boot_offset,
     )
 
 
-def _check_bounds(task: Task) -> None:
+def check_bounds(task: Task) -> None:
     for need, broader in (pair for state in task.states.values() for pair in pointless(state)):
         raise CapwrapError(
             f"{need.origin}: the bounds on {need.action} {need.resource} would mean nothing, because "

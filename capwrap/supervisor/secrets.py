@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from capwrap.authority.errors import CapwrapError
+from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.resources import CREDENTIAL
 from capwrap.brokers.net import credentials
 from capwrap.brokers.net.credentials import Credential, Secret
@@ -22,6 +22,10 @@ def declared(task: Task) -> list[Credential]:
     """Each credential with its placeholder. Nothing is read."""
     by_variable: dict[str, str] = {}
     found = []
+    for server in task.servers.values():
+        if server.credential and server.credential not in task.services.credentials:
+            problem = unknown("credential", server.credential, task.services.credentials)
+            raise CapwrapError(f"{server.origin}.credential: {problem}")
     for spec in task.services.credentials.values():
         credential = _declare(spec)
         placeholder = by_variable.setdefault(spec.env, credential.placeholder) if spec.env else None
@@ -30,12 +34,13 @@ def declared(task: Task) -> list[Credential]:
 
 
 def unlocked(task: Task, request: Request) -> list[Secret]:
-    """The secrets that some state can use. An optional one that is absent is left out."""
+    """An absent secret is left out if it is optional, or if only a person could grant it."""
     invoked = {need.resource for state in task.states.values() for need in state.needs}
+    invoked |= {CREDENTIAL + server.credential for server in task.servers.values() if server.credential}
     secrets = []
     for credential in declared(task):
         if CREDENTIAL + credential.name not in invoked:
-            continue
+            credential = credential._replace(optional=True)
         spec = task.services.credentials[credential.name]
         given = {
             name: value for name, value in task.services.assigned.items() if f"env:{name}" in spec.sources

@@ -68,7 +68,8 @@ class _Shell(Owner):
         """Stop too, so that the shell gets its prompt back."""
         if self.at_terminal:
             self._forward()
-            _take(number)
+            with events.Alarm(signal.SIGCONT, self._supervisor.next_lapse()):  # nothing outlasts its time
+                _take(number)
 
     def _forward(self, running: bool = True) -> None:
         for number, code in events.read_signals(self._signals):

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.wire.messages import MAX_BYTES, MAY_SEND, VERSION
+from capwrap.wire.messages import MAX_BYTES, MAY_SEND, MOST_BYTES_FROM, VERSION, Form, flaw
 
 Message = tuple[str, dict[str, Any], list[int]]  # kind, body, descriptors
 
 _HEADER = 4
 _FD = 4
+_NO_FORM = Form(-1)
 
 
 class ProtocolError(CapwrapError):
@@ -24,7 +25,10 @@ class Channel:
         """Take over the socket `fd`."""
         self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
         self._socket.setblocking(True)
-        self._peer = peer
+        self._peer, self._most_out, self._most_in = (
+            peer,
+            *(MOST_BYTES_FROM.get(each, MAX_BYTES) for each in (me, peer)),
+        )
         self._outgoing, self._incoming = MAY_SEND[me, peer], MAY_SEND[peer, me]
 
     @classmethod
@@ -38,13 +42,17 @@ class Channel:
     def close(self) -> None:
         self._socket.close()
 
+    def stop_receiving(self) -> None:
+        """Wake a thread that waits in `receive`, as if the other end had gone."""
+        self._socket.shutdown(_socket.SHUT_RD)
+
     def send(self, kind: str, body: dict[str, Any] | None = None, fds: Sequence[int] = ()) -> bool:
         """Send a message. False means that the other end has gone."""
-        if len(fds) > self._outgoing.get(kind, -1):
+        if len(fds) > self._outgoing.get(kind, _NO_FORM).fds:
             raise ProtocolError(f'"{kind}" with {len(fds)} descriptors may not be sent to the {self._peer}')
         data = json.dumps([VERSION, kind, body or {}]).encode()
-        if len(data) > MAX_BYTES:
-            raise ProtocolError(f'"{kind}" is larger than {MAX_BYTES} bytes')
+        if len(data) > self._most_out:
+            raise ProtocolError(f'"{kind}" is larger than {self._most_out} bytes')
         packed = b"".join(fd.to_bytes(_FD, "little") for fd in fds)
         rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)] if fds else []
         frame = len(data).to_bytes(_HEADER, "little") + data
@@ -61,8 +69,8 @@ class Channel:
         fds: list[int] = []
         try:
             length = int.from_bytes(self._read(_HEADER, fds), "little")
-            if length > MAX_BYTES:
-                raise ProtocolError(f"the {self._peer} sent more than {MAX_BYTES} bytes at once")
+            if length > self._most_in:
+                raise ProtocolError(f"the {self._peer} sent more than {self._most_in} bytes at once")
             return self._check(self._read(length, fds), fds)
         except BaseException as error:
             for fd in fds:
@@ -72,7 +80,7 @@ class Channel:
             raise
 
     def _read(self, size: int, fds: list[int]) -> bytes:
-        room = _socket.CMSG_SPACE(_FD * max(self._incoming.values(), default=0))
+        room = _socket.CMSG_SPACE(_FD * max((form.fds for form in self._incoming.values()), default=0))
         data = b""
         while len(data) < size:
             chunk, extra, flags, _ = self._socket.recvmsg(size - len(data), room, _socket.MSG_CMSG_CLOEXEC)
@@ -93,7 +101,11 @@ class Channel:
         if version != VERSION:
             raise ProtocolError(f"the {self._peer} is from another release of capwrap")
         if not (
-            isinstance(kind, str) and isinstance(body, dict) and len(fds) <= self._incoming.get(kind, -1)
+            isinstance(kind, str)
+            and isinstance(body, dict)
+            and len(fds) <= self._incoming.get(kind, _NO_FORM).fds
         ):
             raise ProtocolError(f'the {self._peer} may not send "{kind}" with {len(fds)} descriptors')
+        if problem := flaw(self._incoming[kind], body):
+            raise ProtocolError(f'the {self._peer} sent a bad "{kind}": {problem}')
         return kind, body, fds

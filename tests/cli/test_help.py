@@ -3,9 +3,9 @@ import shlex
 
 import pytest
 
-from capwrap.cli import flags
 from capwrap.cli.app import app, run
 from capwrap.client.keywords import KEYWORDS
+from capwrap.profile import flags
 from capwrap.profile.options import Options
 from tests.support.box import succeeded
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from capwrap.authority.resources import within
-from capwrap.cli import flags
+from capwrap.profile import flags
 from capwrap.profile.task import Request
 from capwrap.supervisor.prepare import prepare
 from tests.support.box import Box

@@ -7,7 +7,7 @@ import os
 import sys
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.cli import flags
+from capwrap.profile import flags
 from capwrap.supervisor.lifetime import conduct
 from capwrap.supervisor.owner import Owner, fork_sandbox
 

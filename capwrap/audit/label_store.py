@@ -1,0 +1,57 @@
+"""The paths of a task that may hold labelled data, kept for its later sessions."""
+
+import fcntl
+import json
+import os
+from collections.abc import Callable, Iterable
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.authority.provenance import digest
+
+VERSION = 1
+
+Labelled = dict[str, frozenset[str]]
+
+
+class LabelStore:
+    def __init__(self, state_folder: str, task_id: str) -> None:
+        self._task_id, self._folder = task_id, f"{state_folder}/labels"
+        self._path = f"{self._folder}/{digest(task_id)[-32:]}.json"
+
+    def read(self) -> Labelled:
+        """A record that cannot be read stops the launch: taking it for empty would drop its labels."""
+        try:
+            with open(self._path, "rb") as file:
+                kept = json.load(file)
+            if kept["v"] != VERSION:
+                raise ValueError(f"it has version {kept['v']}, and this release reads version {VERSION}")
+            return {path: frozenset(labels) for path, labels in kept["paths"].items()}
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise CapwrapError(f"cannot read the task's labels in {self._path}: {error}") from None
+
+    def add(self, paths: Iterable[str], labels: Iterable[str]) -> None:
+        more = frozenset(labels)
+        self._change(lambda kept: kept | {path: kept.get(path, more) | more for path in paths})
+
+    def lift(self, label: str) -> list[str]:
+        """Returns the paths that had it."""
+        before = self._change(lambda kept: {path: rest for path in kept if (rest := kept[path] - {label})})
+        return sorted(path for path in before if label in before[path])
+
+    def _change(self, change: Callable[[Labelled], Labelled]) -> Labelled:
+        try:
+            os.makedirs(self._folder, 0o700, exist_ok=True)
+            with open(f"{self._folder}/lock", "wb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if (after := change(before := self.read())) != before:
+                    paths = {path: sorted(after[path]) for path in sorted(after)}
+                    with open(draft := f"{self._path}.draft", "w") as file:
+                        json.dump({"v": VERSION, "task_id": self._task_id, "paths": paths}, file)
+                        file.flush()
+                        os.fsync(file.fileno())
+                    os.rename(draft, self._path)
+                return before
+        except OSError as error:
+            raise CapwrapError(f"cannot write the task's labels in {self._path}: {error.strerror}") from None

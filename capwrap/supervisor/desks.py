@@ -1,0 +1,84 @@
+"""Taking calls from operators and agents. Each call has a thread, so that none can hold up another."""
+
+import _socket
+import os
+import threading
+from typing import TYPE_CHECKING
+
+from capwrap.authority.errors import REFUSED
+from capwrap.sandbox.link import describe
+from capwrap.supervisor.worker import Worker
+from capwrap.wire import addresses, messages
+from capwrap.wire.channel import Channel
+
+if TYPE_CHECKING:
+    from capwrap.supervisor.supervisor import Supervisor
+
+MOST_CALLS = 128  # at once, for each worker and for the operator
+_LAST_WORDS = 0.25  # seconds for which the end of the session waits for a reply under way
+
+
+class Desks:
+    def __init__(self, supervisor: "Supervisor") -> None:
+        self._supervisor = supervisor
+        self._calls: dict[threading.Thread, Worker | None] = {}
+
+    def accept(self, listener: int, worker: Worker | None) -> None:
+        sock = _socket.socket(fileno=listener)
+        try:
+            caller = _socket.socket(fileno=sock._accept()[0])  # type: ignore[attr-defined]
+        except OSError:  # it has gone again
+            return
+        finally:
+            sock.detach()
+        if (
+            addresses.peer(caller)[1] != os.geteuid()
+            or list(self._calls.values()).count(worker) >= MOST_CALLS
+        ):
+            caller.close()
+            return
+        channel = Channel(
+            caller.detach(), messages.SUPERVISOR, messages.AGENT if worker else messages.OPERATOR
+        )
+        thread = threading.Thread(target=self._serve, args=(channel, worker), daemon=True)
+        self._calls[thread] = worker
+        thread.start()
+
+    def close(self) -> None:
+        self._supervisor.ledger.chain.wake_followers()
+        for thread, worker in list(self._calls.items()):
+            thread.join(0 if worker else _LAST_WORDS)
+
+    def _serve(self, channel: Channel, worker: Worker | None) -> None:
+        fds: list[int] = []
+        try:
+            if message := channel.receive():
+                kind, body, fds = message
+                if reply := self._answer(channel, worker, kind, body, fds):
+                    channel.send("reply", reply)
+        except Exception as error:
+            channel.send(
+                "error", {"message": describe(error), "exit_code": getattr(error, "exit_code", REFUSED)}
+            )
+            if os.environ.get("CAPWRAP_TRACEBACK"):
+                raise
+        finally:
+            for fd in fds:  # those that the answer did not take over
+                os.close(fd)
+            channel.close()
+            del self._calls[threading.current_thread()]
+
+    def _answer(
+        self, channel: Channel, worker: Worker | None, kind: str, body: dict[str, object], fds: list[int]
+    ) -> dict[str, object] | None:
+        """The table in `wire.messages` has checked the kind and the fields, so they can name a method."""
+        if worker:
+            from capwrap.supervisor.agent_desk import AgentDesk
+
+            desk: object = AgentDesk(worker, channel, fds)
+        else:
+            from capwrap.supervisor.operator_desk import OperatorDesk
+
+            desk = OperatorDesk(self._supervisor, channel)
+        reply: dict[str, object] | None = getattr(desk, kind)(**body)
+        return reply

@@ -1,0 +1,49 @@
+"""An agent CLI's own flags and files, built from the tools that it is granted."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from capwrap.authority.resources import TOOL
+from capwrap.profile.company_schema import OWN_SERVER
+from capwrap.profile.installation import INSIDE_COMMAND
+from capwrap.supervisor.prepare import Prepared
+
+_HARNESSES = ("claude", "codex", "gemini", "cursor-agent")
+_FOLDER = "/run/capwrap/harness"
+
+
+class Launch(NamedTuple):
+    argv: Sequence[str]
+    env: Mapping[str, str] = {}
+    files: Mapping[str, str] = {}
+    home_files: Mapping[str, str] = {}
+    notes: Sequence[str] = ()
+
+
+def launch_of(prepared: Prepared) -> Launch:
+    """Flags are fixed at the start, so they hold all that any state, or the gate, can grant."""
+    argv, task = prepared.request.argv, prepared.task
+    if not argv or os.path.basename(argv[0]) not in _HARNESSES:
+        return Launch(argv)
+    from capwrap.harness import adapters, own_servers
+
+    name = adapters.PROGRAMS[os.path.basename(argv[0])]
+    held = {
+        each.resource
+        for policy in prepared.ceiling
+        for each in policy.capabilities
+        if each.resource.startswith(TOOL)
+    }
+    forbidden = [rule.resource for rule in prepared.first.policy.forbids if rule.resource.startswith(TOOL)]
+    servers = {server: [INSIDE_COMMAND, "mcp", server] for server in (*task.servers, OWN_SERVER)}
+    built = adapters.build(name, argv, sorted(held), servers, _FOLDER, forbidden, task.host.workspace)
+    # A sub-agent is not told what the user keeps outside.
+    left_out = (
+        ""
+        if prepared.request.principal
+        else own_servers.left_out(name, task.host.home, task.host.workspace, task.servers)
+    )
+    return Launch(
+        built.argv, built.env, built.files, built.home_files, [*built.notes, *filter(None, [left_out])]
+    )

@@ -1,0 +1,133 @@
+"""One worker's MCP proxy: the broker's questions put to the mediator, and its servers found or started."""
+
+import os
+import socket
+import stat
+from typing import Any
+
+from capwrap.audit import entries
+from capwrap.authority.errors import CapwrapError, unknown
+from capwrap.authority.mediator import Verdict, tally_key
+from capwrap.brokers.mcp.broker import McpBroker
+from capwrap.brokers.mcp.contract import Observation, Standing, Use
+from capwrap.profile.company_schema import OWN_SERVER
+from capwrap.supervisor import mcp_servers
+from capwrap.supervisor.worker import Worker
+
+MOST_CLIENTS = 32  # at once, since each has a server of its own
+_ANSWERED = ("ok", "unfinished")
+_TRANSIENT = ("tool_error", "failed", "cancelled")
+
+
+def mcp_of(worker: Worker) -> "Mcp":
+    with worker.books.lock:
+        if not worker.is_running:
+            raise CapwrapError("the session has ended")
+        worker.mcp = worker.mcp or Mcp(worker)
+        return worker.mcp
+
+
+class Mcp:
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._books = worker, worker.books
+        self._broker = McpBroker(self, worker.books.lock)
+        self._servers = mcp_servers.Servers(worker)
+        self._clients = 0
+
+    def serve(self, name: str, fds: list[int]) -> None:
+        """Serve one client on its two descriptors, until it has gone."""
+        known = [*self._worker.prepared.task.servers, OWN_SERVER]
+        if name not in known:
+            raise CapwrapError(f"{unknown('MCP server', name, known)}. Declare it under [mcp.{name}]")
+        if len(fds) != 2 or self._clients >= MOST_CLIENTS:
+            raise CapwrapError(
+                f"a client brings two descriptors, and a worker may have {MOST_CLIENTS} clients"
+            )
+        server = self._servers.find(name)
+        reader = _own_copy(fds[0], os.O_RDONLY)
+        try:
+            writer = _own_copy(fds[1], os.O_WRONLY)
+        except BaseException:
+            os.close(reader)
+            raise
+        while fds:
+            os.close(fds.pop())
+        self._clients += 1
+        try:
+            self._broker.serve(name, server, reader, writer).wait(None)
+        finally:
+            self._clients -= 1
+
+    def rejudge(self) -> list[str]:
+        return self._broker.rejudge()
+
+    def close(self) -> None:
+        self._broker.close()
+
+    def standing(self, resource: str) -> Standing:
+        policy = self._books.mediator.policy
+        if policy.forbidding("invoke", resource):
+            return "closed"
+        live = [
+            each for each in policy.covering("invoke", resource) if tally_key(each) not in self._books.spent
+        ]
+        if live:
+            return "named" if any(each.resource == resource for each in live) else "wildcard"
+        return (
+            "later"
+            if any(each.allows("invoke", resource) for each in self._worker.prepared.ceiling)
+            else "closed"
+        )
+
+    def would_allow(self, use: Use) -> bool:
+        return self._books.judge("invoke", *use).granted
+
+    def still_allows(self, use: Use) -> bool:
+        return self._books.judge("invoke", *use, counted=False).granted
+
+    def decide(self, use: Use) -> Verdict:
+        verdict = self._books.decide("invoke", *use)
+        if verdict.granted:
+            self._servers.exchange_labels(use.resource)
+            return verdict
+        can_ask = (
+            self._books.mediator.policy.allows("invoke", f"tool:{OWN_SERVER}:request") and not verdict.forbid
+        )
+        return verdict._replace(
+            reason=verdict.reason + can_ask * f". To ask for it, cite ledger:{verdict.seq}"
+        )
+
+    def refused(self, resource: str, reason: str) -> None:
+        self._books.record("invoke", resource, None, Verdict(False, reason))
+
+    def observe(self, observation: Observation) -> None:
+        resource, arguments, outcome, seconds, reason = observation
+        fields: dict[str, Any] = {
+            "resource": resource,
+            "arguments": entries.kept(arguments),
+            "outcome": outcome,
+        }
+        seq = self._books.note(
+            [("tool_call_observation", fields | {"seconds": round(seconds, 6), "reason": reason})]
+        )
+        if outcome in _ANSWERED:
+            self._books.tried.add(resource)
+        elif outcome in _TRANSIENT:
+            self._books.transient.append(seq)
+
+    def failed(self, server: str, reason: str) -> None:
+        log = self._servers.logs.get(server)
+        self._books.failed("invoke", f"tool:{server}:*", f"{reason}. Its output: {log}" if log else reason)
+
+
+def _own_copy(fd: int, mode: int) -> int:
+    """A descriptor whose flags the agent cannot change, so that it can never make a write block."""
+    if stat.S_ISSOCK(os.fstat(fd).st_mode):
+        with socket.socket(fileno=os.dup(fd)) as sock:
+            if (sock.family, sock.type) == (socket.AF_UNIX, socket.SOCK_STREAM):
+                return sock.detach()
+    elif os.readlink(f"/proc/self/fd/{fd}").startswith("pipe:"):
+        copy = os.open(f"/proc/self/fd/{fd}", mode | os.O_NONBLOCK)
+        os.set_blocking(copy, mode == os.O_RDONLY)
+        return copy
+    raise CapwrapError("an MCP client speaks over pipes or a Unix stream socket")

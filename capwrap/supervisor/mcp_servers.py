@@ -1,0 +1,94 @@
+"""The servers behind a worker's MCP proxy: a command in a sandbox of its own, a URL, or the gate."""
+
+import os
+from typing import Any
+
+from capwrap.authority import hosts
+from capwrap.authority.errors import CapwrapError
+from capwrap.brokers.mcp import names
+from capwrap.brokers.mcp.stdio import Process, StdioServer
+from capwrap.profile.company_schema import OWN_SERVER, Companion
+from capwrap.profile.task import SERVER
+from capwrap.supervisor.taint import Taint
+from capwrap.supervisor.worker import Worker
+
+_GRACE = 1.0  # seconds in which a server whose stdin is closed may leave by itself
+
+
+class Servers:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._running: dict[Worker, str] = {}
+        self.logs: dict[str, str] = {}
+
+    def find(self, name: str) -> Any:
+        if name == OWN_SERVER:
+            from capwrap.supervisor.gate_tools import gate_server
+
+            return gate_server(self._worker)
+        server = self._worker.prepared.task.servers[name]
+        return self._remote(server, server.url) if server.url else StdioServer(lambda: self._start(name))
+
+    def exchange_labels(self, resource: str) -> None:
+        """A result may hold whatever its server has read, and the server may write down what it is sent."""
+        caller = self._worker
+        for server, name in list(self._running.items()):
+            if (server.taint.labels or caller.taint.labels) and name == names.server_of(resource):
+                server.taint.store(caller.taint.labels, server.id)
+                caller.taint.adopt(caller.books.ledger, f"tool:{name}:*", server.taint.labels)
+
+    def _start(self, name: str) -> Process:
+        from capwrap.supervisor import offspring
+
+        worker, supervisor = self._worker, self._worker.supervisor
+        task, network = supervisor.prepared.task.companions[SERVER + name], supervisor.networks[SERVER + name]
+        (its_stdin, to_server), (from_server, its_stdout) = os.pipe(), os.pipe()
+        streams = [its_stdin, its_stdout]
+        try:
+            streams.append(self._open_log(name))
+            taint = Taint(supervisor.prepared.task.sources, supervisor.labels)
+            server = offspring.start(
+                worker, offspring.Caller(streams, worker.owner.umask), task, network, None, taint
+            )
+        except BaseException:
+            streams += [to_server, from_server]
+            raise
+        finally:
+            for fd in streams:
+                os.close(fd)
+        with worker.books.lock:
+            self._running[server] = name
+            self.exchange_labels(names.tool(name, "*"))
+
+        def end() -> None:
+            if server.gone.acquire(timeout=_GRACE):
+                server.gone.release()
+            supervisor.loop.post(server.end)
+            self._running.pop(server, None)
+
+        return Process(from_server, to_server, end)
+
+    def _open_log(self, name: str) -> int:
+        """A server may print its own key, so its stderr goes where the agent cannot read."""
+        folder = f"{self._worker.prepared.store.root}/logs"
+        os.makedirs(folder, 0o700, exist_ok=True)
+        self.logs[name] = f"{folder}/{self._worker.supervisor.session}-{name}.log"
+        return os.open(self.logs[name], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+
+    def _remote(self, server: Companion, url: str) -> Any:
+        from capwrap.brokers.mcp.streamable import HttpServer
+        from capwrap.brokers.net.scrub import Scrubber
+
+        network = self._worker.network
+        secret = next((each for each in network.secrets if each.name == server.credential), None)
+        try:
+            plain = HttpServer(url, tls=network.outside.trust.client_context)
+            if not secret:
+                return plain
+            host = plain.address.host
+            resource = hosts.normalise(f"{f'[{host}]' if ':' in host else host}:{plain.address.port}")
+            if not (header := secret.header_for(resource)):
+                raise ValueError(f"the credential {secret.name} is not for {resource}")
+            return HttpServer(url, lambda: header, Scrubber(secret.echoes).whole, plain.tls)
+        except ValueError as error:
+            raise CapwrapError(f"{server.origin}: {error}") from None

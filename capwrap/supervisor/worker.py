@@ -1,0 +1,258 @@
+"""One principal in one sandbox: the agent, a sub-agent, a peer or an MCP server. Main thread only."""
+
+import _thread
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from capwrap.audit.ledger import Entry, Ledger
+from capwrap.authority.derive import derive
+from capwrap.authority.errors import REFUSED, TTL_EXPIRED, CapwrapError
+from capwrap.authority.host import merged
+from capwrap.authority.lifecycle import Standing
+from capwrap.authority.mediator import Mediator
+from capwrap.authority.resources import CONTROL_SOCKET
+from capwrap.kernel import events
+from capwrap.sandbox.layout import EMPTY
+from capwrap.sandbox.link import describe
+from capwrap.sandbox.plan import plan
+from capwrap.sandbox.sandbox import Sandbox
+from capwrap.supervisor import command, harnessing
+from capwrap.supervisor.books import Above, Books
+from capwrap.supervisor.furnishing import furnish
+from capwrap.supervisor.homes import StoredHome
+from capwrap.supervisor.network import Network
+from capwrap.supervisor.owner import Owner
+from capwrap.supervisor.prepare import Prepared
+from capwrap.supervisor.taint import Taint
+
+if TYPE_CHECKING:
+    from capwrap.supervisor.execs import Execs
+    from capwrap.supervisor.gate import Gate
+    from capwrap.supervisor.mcp import Mcp
+    from capwrap.supervisor.supervisor import Supervisor
+
+Ended = dict[str, Any]  # a process that a change had to end: its pid and name, and what it held
+
+
+class Worker:
+    def __init__(
+        self,
+        supervisor: "Supervisor",
+        sandbox: Sandbox,
+        prepared: Prepared,
+        owner: Owner,
+        network: Network,
+        taint: Taint,
+        caller: "Worker | None" = None,
+        bound: "tuple[Worker, bool] | None" = None,
+    ) -> None:
+        """It lives no longer than `caller`. `bound` is whose set limits its own, and whether as a peer's."""
+        self.supervisor, self.sandbox, self.prepared, self.owner = supervisor, sandbox, prepared, owner
+        self.network, self.taint, self.caller, self.bound = network, taint, caller, bound
+        self.standing = Standing(prepared.task.start, prepared.began, prepared.first.derivation.expiry)
+        self._launch = harnessing.launch_of(prepared)
+        files = {**prepared.task.host.files, **network.files(), **self._launch.files}
+        self.host = prepared.task.host._replace(files=files)
+        self.exit_code: int | None = None
+        self.error: str | None = None
+        self.gone = _thread.allocate_lock()  # held until nothing of it is left
+        self.gone.acquire()
+        self.gate: Gate | None = None
+        self.mcp: Mcp | None = None
+        self._execs: Execs | None = None
+        self._home: StoredHome | None = None
+        self._plan, self._timer, self._listener = EMPTY, -1, -1
+
+    @property
+    def id(self) -> str:
+        return self.books.ledger.session
+
+    @property
+    def is_running(self) -> bool:
+        return self.exit_code is None
+
+    def open_books(self, ledger: Ledger) -> None:
+        prepared, caller = self.prepared, self.caller
+        nothing = Mediator(derive(prepared.task.start._replace(needs=()), self.standing.expiry))
+        above = Above(self.bound[0].books, self.bound[1]) if self.bound else None
+        self.books = Books(
+            ledger, nothing, prepared.now, self.host.workspace, self.taint, caller and caller.books, above
+        )
+        self.books.on_spent = self.taint.on_change = self.rejudge_everyone
+        self.books.on_fatal = self.supervisor.root.fail
+        self.host = self.host._replace(
+            folders={**self.host.folders, ledger.path: False}
+        )  # so that it is hidden
+
+    def opening(self) -> dict[str, Any]:
+        request, task, enforcement = self.prepared.request, self.prepared.task, self.prepared.enforcement
+        return {
+            "argv": list(request.argv),
+            "name": request.options.name,
+            "workspace": request.workspace,
+            "home": task.host.home,
+            "principal": task.start.principal,
+            "profiles": [{"name": each.name, "hash": each.hash} for each in task.profiles],
+            "tier": enforcement.tier,
+            "landlock_abi": enforcement.landlock_abi,
+            "unenforced_guards": list(enforcement.unenforced_guards),
+            **({"harness_argv": list(self._launch.argv)} if self._launch.argv != request.argv else {}),
+        }
+
+    def launch(self, remarks: Iterable[str] = ()) -> None:
+        prepared, namespace, launch = self.prepared, self.sandbox.namespace, self._launch
+        self.supervisor.workers[self.id] = self
+        self._home = StoredHome(self.host.home_store) if self.host.home_store else None
+        self.transition(self.derived(self.standing) if self.bound else prepared.first)
+        command.check_permitted(prepared, launch.argv, self.books)
+        furnish(prepared.task, self._plan, namespace, self.network.secrets, launch.home_files)
+        for line in (*remarks, *launch.notes, *self.network.start(self.books, namespace)):
+            self.owner.say(line)
+        if CONTROL_SOCKET in self._plan.mounts:
+            self._listener = namespace.unix_listener(CONTROL_SOCKET)
+            self.supervisor.listen(self._listener, self)
+        env = self.network.environment({**prepared.task.env, **launch.env}) | {"CAPWRAP_SESSION": self.id}
+        if prepared.enforcement.brokers_exec:
+            from capwrap.supervisor import execs
+
+            self._execs = execs.Execs(self.books, self.host, self.sandbox)
+        built = command.build(prepared, self._plan, launch.argv, env, self.owner)
+        command.check_started(prepared, (self._execs or self.sandbox).start(built, self.owner.stdio))
+        self.supervisor.loop.add(self.sandbox.fileno(), self.hear)
+        self._await_lapse(prepared.began)
+
+    def derived(self, standing: Standing, now: float | None = None) -> Mediator:
+        above = self.books.above
+        limit = above.mediator.derivation.state if above else None
+        return standing.mediator(now or self.prepared.now(), limit, bool(above and above.peer))
+
+    def change(self, standing: Standing, cause: Sequence[Entry] = ()) -> list[Ended]:
+        """Move to a new standing. Returns once it holds, here and in every worker that this one bounds."""
+        if not self.is_running:
+            raise CapwrapError("the session has ended")
+        with self.books.lock:
+            now = self.prepared.now()
+            ended = self.transition(self.derived(standing, now), cause)
+            self.standing = standing
+        self._await_lapse(now)
+        return ended
+
+    def transition(self, after: Mediator, cause: Sequence[Entry] = ()) -> list[Ended]:
+        """Return once the sandbox holds exactly `after`. A launch is the transition from the empty set."""
+        books, ceiling = self.books, self.prepared.ceiling
+        with books.lock:
+            self.host = merged(self.host, self.bound[0].host, self.bound[1]) if self.bound else self.host
+            planned = plan(
+                ceiling if after.mounted in ceiling else [*ceiling, after.mounted], after.mounted, self.host
+            )
+            self.taint.hold(
+                books.ledger, self.id, books.mediator.mounted, after.mounted, self.host.home_store
+            )
+            books.replace(after, cause)
+            try:
+                self._rejudge()
+                ended = [each for worker in self._bounded() for each in worker._follow()]
+                if self._execs:
+                    ended += [
+                        {"pid": pid, "name": name, "held": name} for pid, name, _ in self._execs.rejudge()
+                    ]
+                if self._home:
+                    self._home.note(planned)
+                holders = (self.sandbox.apply(planned) if planned != self._plan else None) or []
+            except BaseException as error:  # the sandbox no longer matches the set
+                self.fail(describe(error))
+                raise
+            self._plan = planned
+            books.note(("ended", holder) for holder in holders)
+            return ended + holders
+
+    def fail(self, reason: str) -> None:
+        """From any thread: end it, as capwrap's own refusal."""
+        self.error = self.error or reason
+        self.supervisor.loop.post(self.end)
+
+    def end(self) -> None:
+        if self.is_running:
+            self.sandbox.end()
+
+    def hear(self) -> None:
+        try:
+            kind, body = self.sandbox.next_event()
+        except CapwrapError as error:
+            self.error = self.error or str(error)
+            kind, body = "exited", {"code": REFUSED}
+        if kind == "stopped":
+            self.owner.stopped(body["number"])
+        elif kind == "restored" and body["exposed"]:
+            self.books.note([("exposure", {"path": body["path"]})])
+            self.owner.mention(f"{body['path']} was replaced from outside, and was unprotected for a moment")
+        elif kind == "exited" and body.get("expired"):
+            self.books.note([("expiry", {"ttl": self.prepared.task.ttl})])
+            self.close(TTL_EXPIRED)
+            self.owner.say(f"the ttl of {self.prepared.task.ttl}s ran out, which ended the session")
+        elif kind == "exited":
+            self.close(body["code"])
+
+    def close(self, exit_code: int) -> None:
+        """End it and all that it started, and wait until nothing of them is left. Without the books' lock."""
+        if not self.is_running:
+            return
+        self.exit_code = REFUSED if self.error else exit_code
+        loop, workers = self.supervisor.loop, self.supervisor.workers
+        loop.remove(self.sandbox.fileno())
+        self.sandbox.close()
+        for worker in [each for each in workers.values() if each.caller is self]:
+            worker.close(128 + 9)
+        for part in filter(None, (self.gate, self.mcp, self.network, self._home)):
+            part.close()
+        for fd in (self._timer, self._listener):
+            if fd >= 0:
+                loop.remove(fd)
+                os.close(fd)
+        self.taint.release(self.id)
+        workers.pop(self.id, None)
+        if self.caller:
+            self.books.note([("exit", {"exit_code": self.exit_code, "error": self.error})])
+        self.gone.release()
+
+    def _bounded(self) -> list["Worker"]:
+        return [each for each in self.supervisor.workers.values() if each.bound and each.bound[0] is self]
+
+    def _follow(self) -> list[Ended]:
+        """The set above has changed. A worker that cannot follow is ended before the change returns."""
+        try:
+            return self.change(self.standing)
+        except CapwrapError as error:
+            self.error = self.error or str(error)
+            self.supervisor.loop.remove(self.sandbox.fileno())
+            self.sandbox.close()
+            self.sandbox.backlog.append(("exited", {"code": REFUSED}))
+            return [{"pid": None, "name": f"session {self.id}", "held": str(error)}]
+
+    def rejudge_everyone(self) -> None:
+        for worker in tuple(self.supervisor.workers.values()):
+            worker._rejudge()
+
+    def _rejudge(self) -> None:
+        cut = [*self.network.rejudge(), *(self.mcp.rejudge() if self.mcp else ())]
+        if cut:
+            self.books.note(("cut", {"resource": resource}) for resource in cut)
+
+    def _await_lapse(self, since: float) -> None:
+        moment = self.standing.next_lapse(since)
+        if moment and self._timer < 0:
+            self._timer = events.timerfd(0)
+            self.supervisor.loop.add(self._timer, self._lapse)
+        if self._timer >= 0:
+            events.set_timer(self._timer, moment - self.prepared.boot_offset if moment else 0)
+
+    def _lapse(self) -> None:
+        events.set_timer(self._timer, 0)
+        try:
+            for each in self.change(self.standing, [("lapse", {})]):
+                self.supervisor.owner.mention(
+                    f"ended {each['name']} (pid {each['pid']}): its time for {each['held']} ran out"
+                )
+        except CapwrapError as error:
+            self.fail(str(error))

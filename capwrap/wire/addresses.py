@@ -1,0 +1,29 @@
+"""Where operators find live sessions.
+
+A supervisor listens on an abstract socket. That leaves no file behind, whatever kills it, and belongs to the
+host's network namespace, which no sandbox shares. Any user could bind or dial such a name, so each end checks
+the other's uid.
+"""
+
+import _socket
+import os
+
+from capwrap.authority.provenance import digest_bytes
+
+
+def address(state_folder: str, session: str = "") -> str:
+    return f"capwrap/{os.geteuid()}/{digest_bytes(os.fsencode(state_folder))[-16:]}/{session}"
+
+
+def listening(state_folder: str) -> list[str]:
+    """The addresses of the live sessions that keep their state in this folder, oldest first."""
+    prefix = f" @{address(state_folder)}".encode()
+    with open("/proc/net/unix", "rb") as table:
+        names = {line.rpartition(b" @")[2].strip() for line in table if prefix in line}
+    return sorted(name.decode() for name in names if name.isascii())
+
+
+def peer(sock: _socket.socket) -> tuple[int, int]:
+    """The pid and uid of the other end."""
+    ucred = sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+    return int.from_bytes(ucred[:4], "little"), int.from_bytes(ucred[4:8], "little")
