@@ -9,21 +9,34 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from capwrap.authority.errors import CapwrapError
     from capwrap.authority.records import Capability, PermissionDecision, PermissionExpansionRequest
+    from capwrap.client.aio import AsyncSession, spawn_async
+    from capwrap.client.control import Change, Pending
     from capwrap.client.launch import Result, run, spawn
     from capwrap.client.session import Session
 
 __all__ = [
+    "AsyncSession",
     "Capability",
     "CapwrapError",
+    "Change",
+    "Pending",
     "PermissionDecision",
     "PermissionExpansionRequest",
     "Result",
     "Session",
     "run",
     "spawn",
+    "spawn_async",
 ]
 
-_MODULES = ("authority.errors", "authority.records", "client.session", "client.launch")
+_MODULES = (
+    "authority.errors",
+    "authority.records",
+    "client.control",
+    "client.session",
+    "client.launch",
+    "client.aio",
+)
 
 
 def __getattr__(name: str) -> object:

@@ -25,6 +25,18 @@ _TELLERS: dict[str, Callable[[Record], str]] = {
     "revocation": _act,
     "mint": lambda r: f"a placeholder for credential {r['credential']}, to {', '.join(r['hosts'])}",
     "failure": lambda r: f"{_act(r)}: {r['reason']}",
+    "expansion": _act,
+    "advance": lambda r: f"from {r['from']}, by the {r['by']}",
+    "revoke": lambda r: f"{_act(r)}, by the {r['by']}",
+    "ended": lambda r: f"{r.get('name') or r['resource']} (pid {r['pid']})",
+    "request": lambda r: (
+        f"{r['id']} {_act(r['request']['requested_capability'])}: {r['outcome']}, {r['reason']}"
+    ),
+    "answer": lambda r: f"{r['id']} {r['answer']}",
+    "spawn": lambda r: f"{r['role']} {shlex.join(r['argv'])} (session {r['session']})",
+    "exit": lambda r: f"exit {r['exit_code']}" + (f": {r['error']}" if r["error"] else ""),
+    "label": lambda r: f"{r['label']}, from {r['source']}",
+    "tool_call_observation": lambda r: f"{r['resource']} {r['outcome']} in {r['seconds']}s",
     "exposure": lambda r: r["path"],
     "change": lambda r: f"{r['path']} {r['remark']}",
     "end": lambda r: f"exit {r['exit_code']}" + (f": {r['error']}" if r["error"] else ""),
@@ -35,12 +47,18 @@ def line(record: Record) -> str:
     """Nothing in `record` is trusted to have the right shape. The result is not yet safe for a terminal."""
     try:
         when = time.strftime("%H:%M:%S", time.localtime(record["time"]))
-        return f"{record['seq']:>4} {when} {record['state']} {record['kind']:<10} {_tell(record)}"
+        head = f"{record['seq']:>4} {when} {record['state']} {record['kind']:<10}"
+        return f"{head} {_tell(record)}{_chain(record)}"
     except (KeyError, TypeError, AttributeError, ValueError, OverflowError, OSError):
         return json.dumps(record)
+
+
+def _chain(record: Record) -> str:
+    """On whose behalf a decision was asked for, from the first worker to the last."""
+    return f" [{' > '.join(record['chain'])}]" if record.get("chain") else ""
 
 
 def _tell(record: Record) -> str:
     if teller := _TELLERS.get(record["kind"]):
         return teller(record)
-    return json.dumps({key: value for key, value in record.items() if key not in COMMON})
+    return json.dumps({key: value for key, value in record.items() if key not in COMMON}).removeprefix("{}")

@@ -34,3 +34,8 @@ def unknown(what: str, word: str, choices: Iterable[str]) -> str:
     if near := get_close_matches(word, names, n=1):
         return f'unknown {what} "{word}" (did you mean "{near[0]}"?)'
     return f'unknown {what} "{word}"' + (f" (expected one of: {', '.join(names)})" if names else "")
+
+
+def error_for(exit_code: int, message: str) -> CapwrapError:
+    """An error that has come over a socket."""
+    return {NOT_PERMITTED: NotPermitted, NOT_FOUND: NotFound}.get(exit_code, CapwrapError)(message)

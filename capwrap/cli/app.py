@@ -8,7 +8,7 @@ import click
 from click.shell_completion import get_completion_class
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.cli import doctor, explain, grants, ledgers, profiles, why
+from capwrap.cli import doctor, explain, grants, ledgers, live, profiles, why
 from capwrap.cli.main import launch
 from capwrap.cli.shared import examples, run_options, takes_command
 from capwrap.profile import flags
@@ -50,6 +50,14 @@ def run(options: Options, command: tuple[str, ...]) -> None:
     launch(options, list(command))
 
 
+@app.command(epilog=examples("capwrap mcp -p wallet.toml wallet"))
+@run_options
+@click.argument("server")
+def mcp(options: Options, server: str) -> None:
+    """Serve the profile's [mcp.SERVER] on stdio through the grant proxy, for a client of your own."""
+    launch(options, ["capwrap", "mcp", server])
+
+
 @app.command(epilog=examples('eval "$(capwrap completion bash)"', "capwrap completion fish | source"))
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
@@ -65,6 +73,7 @@ for _command in (
     grants.grants,
     *profiles.COMMANDS,
     *ledgers.COMMANDS,
+    *live.COMMANDS,
 ):
     app.add_command(_command)
 

@@ -6,6 +6,7 @@ import sys
 from typing import NoReturn
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.resources import CONTROL_SOCKET
 from capwrap.authority.text import inert
 from capwrap.profile import flags
 from capwrap.profile.options import Options
@@ -16,6 +17,10 @@ _MORE_THAN_A_LAUNCH_ALLOCATES = 100_000  # objects; collecting during imports co
 
 def main() -> NoReturn:
     arguments = sys.argv[1:]
+    if os.path.exists(CONTROL_SOCKET):  # a copy that the session can run, in place of the one on its PATH
+        from capwrap.client import inside
+
+        inside.main(arguments)
     try:
         if arguments[:1] == ["run"] and (parsed := flags.parse(arguments[1:])):
             launch(*parsed)

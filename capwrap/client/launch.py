@@ -3,17 +3,17 @@
 import locale
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from capwrap.authority.errors import CapwrapError, NotFound, NotPermitted
+from capwrap.authority.errors import CapwrapError, error_for
 from capwrap.client import keywords, server
+from capwrap.client.control import Pending
 from capwrap.client.session import Session
 from capwrap.client.streams import Stream, Streams
 
 Text = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-
-_ERRORS = {error.exit_code: error for error in (NotFound, NotPermitted)}
 
 
 class Result(subprocess.CompletedProcess[Any]):
@@ -36,12 +36,14 @@ def spawn(
     encoding: str | None = None,
     errors: str | None = None,
     environ: Mapping[str, str] | None = None,
+    on_request: Callable[[Pending], bool | None] | None = None,
     **options: Any,
 ) -> Session:
     """Start a command in a session whose workspace is `cwd`, and return once it is running.
 
     `options` are those of `capwrap run`, with `with_` for `--with`. As there, `env` names what to pass in.
     `environ` stands in for `os.environ` as the environment that capwrap itself was started with.
+    `on_request` answers, on a thread of its own, each request that the gate puts to a person.
 
     Raises CapwrapError if the command never started.
     """
@@ -60,10 +62,13 @@ def spawn(
     streams = Streams((stdin, stdout, stderr), encoding, errors)
     try:
         streams.theirs.append(_open_workspace(cwd))
-        return _launch(argv, request, streams)
+        session = _launch(argv, request, streams)
     except BaseException:
         streams.close()
         raise
+    if on_request:  # through a control of its own, so that the thread does not keep the session alive
+        threading.Thread(target=session.control().answer_with, args=(on_request,), daemon=True).start()
+    return session
 
 
 def run(
@@ -100,7 +105,7 @@ def _launch(argv: list[str], request: dict[str, Any], streams: Streams) -> Sessi
             raise CapwrapError("the session's supervisor could not be started, or was killed")
         kind, body, _ = reply
         if kind != "started":
-            raise _ERRORS.get(body["exit_code"], CapwrapError)(body["error"])
+            raise error_for(body["exit_code"], body["error"])
     except BaseException:
         channel.close()
         raise

@@ -10,13 +10,14 @@ from subprocess import TimeoutExpired
 from typing import Any, Self
 
 from capwrap.authority.errors import REFUSED
+from capwrap.client.control import Control
 from capwrap.client.streams import Streams
 from capwrap.wire.channel import Channel
 
 _live: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
 
-class Session:
+class Session(Control):
     """Much like a `subprocess.Popen`. The session ends if this object is dropped or this process dies.
 
     `returncode` is the exit status that `capwrap run` would give, so signal N shows as 128+N.
@@ -24,9 +25,8 @@ class Session:
 
     def __init__(self, args: list[str], channel: Channel, streams: Streams, started: dict[str, Any]) -> None:
         self.args = args
-        self.id: str = started["session"]
+        super().__init__(started["address"], started["session"], started["ledger"])
         self.tier: str = started["tier"]
-        self.ledger: str = started["ledger"]
         self.published: dict[int, int] = dict(started["published"])  # the host's port, by the port inside
         self.stdin, self.stdout, self.stderr = streams.ours
         self.returncode: int | None = None
@@ -51,6 +51,17 @@ class Session:
             self._streams.close()
             self.wait()
             self._close()
+
+    def control(self) -> Control:
+        """A hold on the session that does not keep it alive."""
+        return Control(self._address, self.id, self.ledger)
+
+    def fileno(self) -> int:
+        """Readable once the session has ended, for an event loop to wait on."""
+        return self._channel.fileno()
+
+    def close_streams(self) -> None:
+        self._streams.close()
 
     def poll(self) -> int | None:
         with self._lock:

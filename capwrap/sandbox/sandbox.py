@@ -63,8 +63,8 @@ class Sandbox:
     ) -> None:
         """Start the keeper, which makes an empty sandbox.
 
-        It is forked, so the caller must have one thread and no secret yet; or else pass `spawn`, which starts a
-        fresh process that calls `keeper.main` on the links, and returns its pid.
+        It is forked, so the caller must have one thread and no secret yet; or else pass `spawn`, which
+        starts a fresh process that calls `keeper.main` on the links, and returns its pid.
         """
         self._link, keepers_end = to_keeper
         self.backlog: list[Event] = []  # events that arrived while a reply was awaited
@@ -79,10 +79,10 @@ class Sandbox:
     def fileno(self) -> int:
         return self._link.fileno()
 
-    def apply(self, plan: Plan) -> None:
-        """Return once the mounts hold `plan` and nothing else."""
+    def apply(self, plan: Plan) -> list[dict[str, Any]]:
+        """Return once the mounts hold `plan` and nothing else, with each process that had to be ended."""
         self._link.send("apply", plan.to_dict())
-        self._await_reply()
+        return list(self._await_reply().get("ended", ()))
 
     def start(self, command: Command, stdio: list[int]) -> int:
         """Start the command. Returns the errno of its execve, or 0."""
@@ -90,10 +90,12 @@ class Sandbox:
         return int(self._await_reply()["errno"])
 
     def signal(self, number: int, from_terminal: bool = False) -> None:
-        self._link.send("signal", {"number": number, "from_terminal": from_terminal})
+        if self.pid:
+            self._link.send("signal", {"number": number, "from_terminal": from_terminal})
 
     def end(self) -> None:
-        self._link.send("end")
+        if self.pid:
+            self._link.send("end")
 
     def next_event(self) -> Event:
         return self.backlog.pop(0) if self.backlog else self._receive()

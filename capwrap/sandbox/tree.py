@@ -143,7 +143,8 @@ class Tree:
                     if source is None or not self._is_as_planned(mount, source):
                         yield mount, None
                     else:
-                        mounts.mount_setattr(source, mount.path, _attributes(mount), recursive=True)
+                        runs = MOUNT_ATTR_NOEXEC if mount.kind == SKELETON and mount.executable else 0
+                        mounts.mount_setattr(source, mount.path, _attributes(mount), runs, recursive=True)
                         yield mount, source
             finally:
                 for source in filter(None, clones.values()):

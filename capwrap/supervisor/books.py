@@ -51,6 +51,7 @@ class Books:
         self.tried: set[str] = set()
         self.on_spent: Callable[[], None] = lambda: None
         self.on_fatal: Callable[[str], None] = lambda reason: None
+        self.real: Callable[[str], str] = os.path.realpath  # for `path_under`
         self._uses: dict[str, int] = {}
         self._passable = mediator, mediator
 
@@ -70,9 +71,7 @@ class Books:
         with self.lock:
             labels = self.taint.carried(action, resource, host, under_way=not counted)
             requested = self.mediator.candidate(action, resource, arguments, labels)
-            verdict = self.mediator.judge(
-                requested, self.now(), self.spent if counted else (), os.path.realpath
-            )
+            verdict = self.mediator.judge(requested, self.now(), self.spent if counted else (), self.real)
             for books, theirs in self._verdicts_above(requested) if counted else ():
                 # The set here is already within the one above, but a count there is shared.
                 if not theirs.granted and (theirs.spent if verdict.granted else verdict.reason == UNCOVERED):
@@ -88,7 +87,7 @@ class Books:
             return self.record(action, resource, arguments, self.judge(action, resource, arguments))
 
     def record(self, action: str, resource: str, arguments: Any, verdict: Verdict, **more: Any) -> Verdict:
-        """Record a verdict that was reached under the lock, and count it. `asked=True` marks a mere question."""
+        """Record a verdict that was reached under the lock, and count it. `asked` marks a question."""
         with self.lock:
             host = more.get("host", "")
             requested = self.mediator.candidate(
@@ -146,7 +145,7 @@ class Books:
             theirs = mediator.candidate(
                 requested.action, requested.resource, bounds.arguments, bounds.data_labels or ()
             )
-            yield above.books, mediator.judge(theirs, self.now(), above.books.spent, os.path.realpath)
+            yield above.books, mediator.judge(theirs, self.now(), above.books.spent, self.real)
             above = above.books.above
 
     def _callers(self) -> Iterator["Books"]:
@@ -168,7 +167,7 @@ class Books:
         self.denials.append(denial)
         if not asked and any(self.mediator.policy.covering(denial.action, denial.resource)):
             self.tried.add(denial.resource)
-        told = [books.refusals.denied(*denial[1:], verdict) for books in self._callers()][0]
+        told, *_ = [books.refusals.denied(*denial[1:], verdict) for books in self._callers()]
         if verdict.forbid and verdict.forbid.fallback == "end" and not asked:
             self.on_fatal(f"{told}, and its fallback ends the session")
         return verdict._replace(reason=told, seq=denial.seq)

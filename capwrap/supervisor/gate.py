@@ -167,7 +167,7 @@ class Gate:
         return ruling._replace(grant=grant)
 
     def _enforceable(self, need: Need) -> Need:
-        """Without the bounds that this session has no broker for, so that a person sees what they would grant."""
+        """Without the bounds that this session has no broker for, so that a person sees the truth."""
         if need.action == "execute" and not self._worker.prepared.enforcement.brokers_exec:
             return need._replace(arguments=None, count=None)
         is_http = need.action == "connect" or need.resource.startswith(CREDENTIAL)

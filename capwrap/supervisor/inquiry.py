@@ -38,9 +38,8 @@ def why(worker: Worker, action: str, text: str, cwd: str) -> dict[str, Any]:
     shown = as_seen(worker, act[1], text, cwd)
     lines = [f"{'grant' if verdict.granted else 'deny'} {act[0]} {shown}: {verdict.reason}"]
     if verdict.capability and verdict.capability.constraints.count and action in ("read", "write"):
-        lines.append(
-            f"It is counted, so use it by: capwrap open {'--write ' * (action == 'write')}{shlex.quote(text)} -- COMMAND"
-        )
+        flag = "--write " * (action == "write")
+        lines.append(f"It is counted, so use it by: capwrap open {flag}{shlex.quote(text)} -- COMMAND")
     elif verdict.grantable or (verdict.forbid and verdict.forbid.revoked):
         lines.append(f"To ask for it: capwrap request {action} {shlex.quote(text)} --evidence ledger:{seq}")
     decision = mediator.decision(

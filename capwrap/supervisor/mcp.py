@@ -8,6 +8,7 @@ from typing import Any
 from capwrap.audit import entries
 from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.mediator import Verdict, tally_key
+from capwrap.brokers.mcp import paths
 from capwrap.brokers.mcp.broker import McpBroker
 from capwrap.brokers.mcp.contract import Observation, Standing, Use
 from capwrap.profile.company_schema import OWN_SERVER
@@ -30,6 +31,7 @@ def mcp_of(worker: Worker) -> "Mcp":
 class Mcp:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._books = worker, worker.books
+        worker.books.real = paths.real
         self._broker = McpBroker(self, worker.books.lock)
         self._servers = mcp_servers.Servers(worker)
         self._clients = 0

@@ -1,7 +1,7 @@
 """Keepers for a task's further sandboxes.
 
-By now the supervisor has threads and secrets, so it cannot fork one. Each is a fresh interpreter with an empty
-environment, which runs `main`.
+By now the supervisor has threads and secrets, so it cannot fork one. Each is a fresh interpreter with an
+empty environment, which runs `main`.
 """
 
 import os

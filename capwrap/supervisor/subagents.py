@@ -91,7 +91,7 @@ def _sight(parent: Worker) -> Callable[[str], bool]:
 
 
 def _inherited(options: Options, limit: WorkflowState, task: Task) -> list[Need]:
-    """With no profile a sub-agent has the parent's runtime; and with no grant either, all that may be passed on."""
+    """With no profile, the parent's runtime; and with no grant either, all that may be passed on."""
     if options.profile:
         return []
     everything = not any(getattr(options, action) for action in ACTIONS)

@@ -1,7 +1,7 @@
 """The labels that a circle of workers has taken on.
 
-An agent, its sub-agents and its peers are joined by pipes in both directions, so they share one. An MCP server
-has its own, and passes it on with its results.
+An agent, its sub-agents and its peers are joined by pipes in both directions, so they share one. An MCP
+server has its own, and passes it on with its results.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -27,7 +27,7 @@ class Taint:
         self._stored: set[str] = set()
 
     def carried(self, action: str, resource: str, host: str = "", under_way: bool = False) -> list[str]:
-        """The labels that an act would carry out. A host's own may go back to it, or no reply could be read."""
+        """The labels that an act would carry out. A host's own may go back to it, or no reply would pass."""
         if not self.labels or action not in ("connect", "invoke") or resource.startswith(_NO_SINKS):
             return []
         own = self._of(action, resource, host) if under_way or host or action == "connect" else {}

@@ -36,6 +36,8 @@ Ended = dict[str, Any]  # a process that a change had to end: its pid and name, 
 
 
 class Worker:
+    books: Books  # once they are opened
+
     def __init__(
         self,
         supervisor: "Supervisor",
@@ -77,7 +79,13 @@ class Worker:
         nothing = Mediator(derive(prepared.task.start._replace(needs=()), self.standing.expiry))
         above = Above(self.bound[0].books, self.bound[1]) if self.bound else None
         self.books = Books(
-            ledger, nothing, prepared.now, self.host.workspace, self.taint, caller and caller.books, above
+            ledger,
+            nothing,
+            prepared.now,
+            self.host.workspace,
+            self.taint,
+            caller.books if caller else None,
+            above,
         )
         self.books.on_spent = self.taint.on_change = self.rejudge_everyone
         self.books.on_fatal = self.supervisor.root.fail
@@ -129,7 +137,7 @@ class Worker:
 
     def change(self, standing: Standing, cause: Sequence[Entry] = ()) -> list[Ended]:
         """Move to a new standing. Returns once it holds, here and in every worker that this one bounds."""
-        if not self.is_running:
+        if not (self.is_running and self.sandbox.pid):
             raise CapwrapError("the session has ended")
         with self.books.lock:
             now = self.prepared.now()
@@ -159,7 +167,7 @@ class Worker:
                     ]
                 if self._home:
                     self._home.note(planned)
-                holders = (self.sandbox.apply(planned) if planned != self._plan else None) or []
+                holders = self.sandbox.apply(planned) if planned != self._plan else []
             except BaseException as error:  # the sandbox no longer matches the set
                 self.fail(describe(error))
                 raise
@@ -200,12 +208,12 @@ class Worker:
             return
         self.exit_code = REFUSED if self.error else exit_code
         loop, workers = self.supervisor.loop, self.supervisor.workers
-        loop.remove(self.sandbox.fileno())
-        self.sandbox.close()
+        self._halt()
         for worker in [each for each in workers.values() if each.caller is self]:
             worker.close(128 + 9)
-        for part in filter(None, (self.gate, self.mcp, self.network, self._home)):
-            part.close()
+        for part in (self.gate, self.mcp, self.network, self._home):
+            if part:
+                part.close()
         for fd in (self._timer, self._listener):
             if fd >= 0:
                 loop.remove(fd)
@@ -225,10 +233,16 @@ class Worker:
             return self.change(self.standing)
         except CapwrapError as error:
             self.error = self.error or str(error)
-            self.supervisor.loop.remove(self.sandbox.fileno())
-            self.sandbox.close()
+            self._halt()
             self.sandbox.backlog.append(("exited", {"code": REFUSED}))
             return [{"pid": None, "name": f"session {self.id}", "held": str(error)}]
+
+    def _halt(self) -> None:
+        """The part of `close` that may run under the lock."""
+        self.supervisor.loop.remove(self.sandbox.fileno())
+        self.sandbox.close()
+        for worker in [each for each in self.supervisor.workers.values() if each.caller is self]:
+            worker._halt()
 
     def rejudge_everyone(self) -> None:
         for worker in tuple(self.supervisor.workers.values()):

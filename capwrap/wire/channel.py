@@ -42,6 +42,9 @@ class Channel:
     def close(self) -> None:
         self._socket.close()
 
+    def stop_sending(self) -> None:
+        self._socket.shutdown(_socket.SHUT_WR)
+
     def stop_receiving(self) -> None:
         """Wake a thread that waits in `receive`, as if the other end had gone."""
         self._socket.shutdown(_socket.SHUT_RD)

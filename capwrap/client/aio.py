@@ -1,0 +1,125 @@
+"""The same API for asyncio. Waiting takes no thread; a call to the supervisor borrows one."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, closing
+from typing import Any
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.client.control import Change, Pending, is_for_a_person
+from capwrap.client.events import Event
+from capwrap.client.launch import Text, spawn
+from capwrap.client.session import Session
+
+
+class AsyncSession:
+    """`session` is the plain form, with the streams, `returncode`, `denials` and `send_signal`."""
+
+    def __init__(self, session: Session) -> None:
+        self.session, self.id, self.ledger = session, session.id, session.ledger
+
+    async def wait(self) -> int:
+        while (code := self.session.poll()) is None:
+            await _readable(self.session.fileno())
+        return code
+
+    async def communicate(self, input: str | bytes | None = None) -> tuple[Any, Any]:
+        return await _in_own_thread(lambda: self.session.communicate(input))
+
+    async def status(self) -> dict[str, Any]:
+        return await asyncio.to_thread(self.session.status)
+
+    async def advance(self, state: str) -> Change:
+        return await asyncio.to_thread(self.session.advance, state)
+
+    async def revoke(self, action: str, resource: str | os.PathLike[str]) -> Change:
+        return await asyncio.to_thread(self.session.revoke, action, resource)
+
+    async def stop(self) -> None:
+        await asyncio.to_thread(self.session.stop)
+
+    async def requests(self) -> list[Pending]:
+        return await asyncio.to_thread(self.session.requests)
+
+    async def approve(self, id: str, once: bool = False) -> None:
+        await asyncio.to_thread(self.session.approve, id, once)
+
+    async def deny(self, id: str) -> None:
+        await asyncio.to_thread(self.session.deny, id)
+
+    async def unlabel(self, label: str) -> None:
+        await asyncio.to_thread(self.session.unlabel, label)
+
+    async def events(self) -> AsyncIterator[Event]:
+        with closing(self.session.feed()) as feed:
+            while True:
+                channel = feed.channel
+                for event in feed.read():
+                    yield event
+                if not channel:
+                    return
+                await _readable(channel.fileno())
+                feed.wait()
+
+    async def _answer_with(self, callback: Callable[[Pending], Awaitable[bool | None]]) -> None:
+        async for event in self.events():
+            try:
+                for pending in await self.requests() if is_for_a_person(event) else ():
+                    if pending.id == event["id"] and (answer := await _ask(callback, pending)) is not None:
+                        await (self.approve if answer is True else self.deny)(pending.id)
+            except CapwrapError:  # it was answered meanwhile, or will time out
+                continue
+
+
+@asynccontextmanager
+async def spawn_async(
+    args: Text | Sequence[Text],
+    *,
+    on_request: Callable[[Pending], Awaitable[bool | None]] | None = None,
+    **options: Any,
+) -> AsyncIterator[AsyncSession]:
+    """As `with spawn(...)`. Leaving the block waits for the command; an error or a cancellation ends it."""
+    session = AsyncSession(await asyncio.to_thread(lambda: spawn(args, **options)))
+    answering = asyncio.create_task(session._answer_with(on_request)) if on_request else None
+    try:
+        yield session
+        session.session.close_streams()
+        await session.wait()
+    finally:
+        if answering:
+            answering.cancel()
+        session.session.kill()
+        session.session.close_streams()
+        await session.wait()
+
+
+async def _ask(callback: Callable[[Pending], Awaitable[bool | None]], pending: Pending) -> bool | None:
+    try:
+        return await callback(pending)
+    except Exception as error:
+        asyncio.get_running_loop().call_exception_handler(
+            {"message": "on_request failed", "exception": error}
+        )
+        return False
+
+
+async def _readable(fd: int) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(own := os.dup(fd), ready.set)  # a copy, since a descriptor takes only one reader
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(own)
+        os.close(own)
+
+
+async def _in_own_thread(work: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
+    """It lasts as long as the session, and would starve the loop's shared pool."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(1)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(pool, work)
+    finally:
+        pool.shutdown(wait=False)

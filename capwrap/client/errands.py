@@ -1,0 +1,159 @@
+"""The commands inside a session that hand descriptors over: `run`, `ask`, `open` and `mcp`."""
+
+import os
+import signal
+import stat
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from capwrap.authority.errors import NOT_FOUND, NOT_PERMITTED, CapwrapError
+from capwrap.authority.text import inert
+from capwrap.client import calls
+
+_FORWARDED = (
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGWINCH,
+)
+_MOST_LOOKED_UP = 256  # words, of which the supervisor knows which is the command
+
+
+def say(line: str) -> None:
+    try:
+        os.write(2, f"capwrap: {inert(line)}\n".encode())
+    except OSError:
+        pass
+
+
+def cwd() -> str:
+    try:
+        return os.getcwd()
+    except OSError:
+        return ""
+
+
+def run(words: list[str]) -> int:
+    from shutil import which
+
+    os.umask(umask := os.umask(0))
+    found = [word if "/" in word else which(word) for word in words[:_MOST_LOOKED_UP]]
+    programs = [os.path.abspath(path) if path else "" for path in found]
+    environ = [f"{name}={value}" for name, value in os.environ.items()]
+    return _worker("run", words=words, cwd=cwd(), environ=environ, programs=programs, umask=umask)
+
+
+def ask(worker: str, words: list[str]) -> int:
+    return _worker("ask", worker=worker, words=words)
+
+
+def mcp(server: str) -> int:
+    """The supervisor takes the streams themselves, so no message passes through this process."""
+    streams = _Streams(2, lambda fd: _is_pipe(fd) or stat.S_ISSOCK(os.fstat(fd).st_mode))
+    channel = calls.as_agent()
+    channel.send("mcp", {"server": server}, streams.fds)
+    streams.let_go()
+    calls.await_reply(channel)
+    streams.drain()
+    return 0
+
+
+def open_once(path: str, mode: str, command: list[str]) -> int:
+    channel, number = calls.as_agent(), 0 if mode == "read" else 1
+    _, (fd,) = calls.exchange(
+        channel, "open", {"action": "write" if number else "read", "resource": path, "cwd": cwd()}
+    )
+    try:
+        if mode == "write" and stat.S_ISREG(os.fstat(fd).st_mode):
+            os.ftruncate(fd, 0)
+        if not command:
+            _copy(*((0, fd) if number else (fd, 1)))
+            return 0
+        return _run_with(command, fd, number)
+    finally:
+        os.close(fd)
+        channel.stop_sending()
+        channel.receive()  # which returns once the handle is revoked
+
+
+def _run_with(command: list[str], fd: int, number: int) -> int:
+    import subprocess
+
+    streams: dict[str, Any] = {} if stat.S_ISDIR(os.fstat(fd).st_mode) else {("stdin", "stdout")[number]: fd}
+    try:
+        code: int = subprocess.call(
+            command, pass_fds=[fd], env={**os.environ, "CAPWRAP_FD_FILE": str(fd)}, **streams
+        )
+    except OSError as error:
+        say(f"{command[0]}: {error.strerror}")
+        return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_PERMITTED
+    return code if code >= 0 else 128 - code
+
+
+def _worker(kind: str, **body: Any) -> int:
+    channel = calls.as_agent()
+    streams = _Streams(
+        3, lambda fd: _is_pipe(fd) or os.isatty(fd) or os.path.samestat(os.fstat(fd), os.stat(os.devnull))
+    )
+    channel.send(kind, body, streams.fds)
+    streams.let_go()
+    for number in _FORWARDED:
+        signal.signal(number, lambda number, _: channel.send("signal", {"number": number}))
+    reply, _ = calls.await_reply(channel)
+    streams.drain()
+    for line in reply["lines"]:
+        say(line)
+    return int(reply["exit_code"])
+
+
+class _Streams:
+    """This process's first streams, each as it is if the supervisor takes its kind, or else piped."""
+
+    def __init__(self, count: int, is_taken: Callable[[int], bool]) -> None:
+        self.fds: list[int] = []
+        self._outgoing: list[threading.Thread] = []
+        for fd in range(count):
+            try:
+                self.fds.append(os.dup(fd) if is_taken(fd) else self._pumped(fd))
+            except OSError:
+                raise CapwrapError("stdin, stdout and stderr must be open") from None
+
+    def let_go(self) -> None:
+        while self.fds:
+            os.close(self.fds.pop())
+
+    def drain(self) -> None:
+        for thread in self._outgoing:
+            thread.join()
+
+    def _pumped(self, fd: int) -> int:
+        if fd == 2 and self._outgoing and os.path.sameopenfile(1, 2):  # one pipe keeps their order
+            return os.dup(self.fds[1])
+        reader, writer = os.pipe()
+
+        def pump() -> None:
+            _copy(*((reader, fd) if fd else (0, writer)))
+            os.close(reader if fd else writer)
+
+        (thread := threading.Thread(target=pump, daemon=True)).start()
+        self._outgoing += [thread] if fd else []
+        return writer if fd else reader
+
+
+def _is_pipe(fd: int) -> bool:
+    return os.readlink(f"/proc/self/fd/{fd}").startswith("pipe:")
+
+
+def _copy(source: int, sink: int) -> None:
+    try:
+        while data := memoryview(os.read(source, 1 << 16)):
+            while data:
+                data = data[os.write(sink, data) :]
+    except (BrokenPipeError, ConnectionError):
+        pass
+    except OSError as error:
+        say(str(error.strerror))

@@ -1,0 +1,38 @@
+"""A session's ledger as a stream of events. The file has the records; the supervisor says when to look."""
+
+import json
+from typing import Any
+
+from capwrap.client import calls
+from capwrap.wire.channel import Channel
+
+Event = dict[str, Any]
+
+
+class Feed:
+    def __init__(self, address: str | None, ledger: str) -> None:
+        self._file = open(ledger, "rb")  # noqa: SIM115
+        self._partial = b""
+        self.channel: Channel | None = None  # None once nothing more will come
+        try:
+            if address:
+                self.channel = calls.as_operator(address)
+                self.channel.send("follow")
+        except calls.SessionGone:
+            pass
+
+    def read(self) -> list[Event]:
+        """The records that have been written since the last call."""
+        *lines, self._partial = (self._partial + self._file.read()).split(b"\n")
+        return [json.loads(line) for line in lines]
+
+    def wait(self) -> None:
+        """Block until there may be more."""
+        if self.channel and not self.channel.receive():
+            self.channel.close()
+            self.channel = None
+
+    def close(self) -> None:
+        self._file.close()
+        if self.channel:
+            self.channel.close()
