@@ -1,8 +1,8 @@
 """Constraints on a tool call's arguments.
 
 The canonical form is JSON: `{"amount": {"max": 500}}`. Where two grants bound one argument, it has a list of
-such tables, and all of them hold. Anything that is in doubt denies: a constrained argument that is missing, of
-the wrong type, or not a finite number.
+such tables, and all of them hold. Anything that is in doubt denies: a constrained argument that is missing,
+of the wrong type, or not a finite number.
 """
 
 import json

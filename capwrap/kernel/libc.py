@@ -12,6 +12,7 @@ _NUMBERS = {
     "fsopen": 430,
     "fsconfig": 431,
     "fsmount": 432,
+    "close_range": 436,
     "openat2": 437,
     "mount_setattr": 442,
     "landlock_create_ruleset": 444,

@@ -64,9 +64,10 @@ def set_name(name: str) -> None:
 
 
 def close_all_but(keep: list[int]) -> None:
+    """Not os.closerange, which tries each number in turn if Python was built against an older libc."""
     low = 0
     for fd in sorted(keep):
         if low < fd:
-            os.closerange(low, fd)
+            call("close_range", low, fd - 1, 0)
         low = fd + 1
-    os.closerange(low, 0x7FFFFFFF)
+    call("close_range", low, 0xFFFFFFFF, 0)
