@@ -1,9 +1,9 @@
 """Gemini CLI.
 
 Two policies gate it. One, at the user's tier and lowest priority, denies everything and then allows the
-grant, so that the user's own deny rules still hold. The other, at the administrator's tier, denies the ungranted
-built-ins, so that no setting of the user's or the project's allows them again. No flag adds an MCP server, so
-each is an extension in the private home.
+grant, so that the user's own deny rules still hold. The other, at the administrator's tier, denies the
+ungranted built-ins, so that no setting of the user's or the project's allows them again. No flag adds an MCP
+server, so each is an extension in the private home.
 """
 
 import json

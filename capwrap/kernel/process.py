@@ -2,7 +2,6 @@
 
 import ctypes
 import errno
-import os
 import posix
 
 from capwrap.kernel.libc import call
