@@ -1,22 +1,56 @@
-"""The agent profiles against the real CLIs, with no sandbox: what they set and name is enough."""
+"""The real CLIs under `capwrap run`, with their built-in profiles and a scripted model."""
 
 import json
-import os
 import re
-from pathlib import Path
 
 import pytest
 
 from tests.support.agents.drivers import DRIVERS, PROMPT
-from tests.support.agents.profile_settings import PLACEHOLDER, move_to_private_home
 from tests.support.agents.rig import Rig
 from tests.support.agents.script import Finish, Read, Run, Write
-from tests.support.box import succeeded
-from tests.support.requirements import require
+from tests.support.agents.search import READ_PROC, files_holding
+from tests.support.box import CAPWRAP, succeeded
 
 LOGIN = "made-up-login-of-another-service"
+API_HOSTS = {
+    "claude": "api.anthropic.com",
+    "codex": "api.openai.com",
+    "gemini": "generativelanguage.googleapis.com",
+}
 # An interactive Codex asks for announcements whatever its settings, and works without them.
 UNAVOIDABLE = {"codex": {"raw.githubusercontent.com:443"}}
+
+
+def denied(box):
+    records = map(json.loads, succeeded(box.capwrap("log", "--json")).splitlines())
+    acts = [record["requested"] for record in records if record.get("decision") == "deny"]
+    return {act["resource"] for act in acts if act["action"] in ("connect", "invoke")}
+
+
+@pytest.mark.parametrize("name", DRIVERS)
+def test_a_cli_does_a_whole_session_with_a_placeholder_and_reaches_only_its_api(user_box, name):
+    given, written = user_box.write("given.txt", "given words\n"), user_box.workspace / "written.txt"
+    script = [
+        Read(given),
+        Run("printenv"),
+        Run(f"{READ_PROC} > proc.txt; curl --silent https://other.test/"),
+        Write(written, "written words\n"),
+    ]
+    with Rig(user_box, name, script) as rig:
+        result = rig.headless(under=[CAPWRAP, "run", "--"])
+    assert Finish().text in succeeded(result)
+    assert "given words" in rig.model.results[0]
+    assert written.read_text() == "written words\n"
+    assert rig.model.keys == {rig.key}
+    for inside in (rig.model.results[1], (user_box.workspace / "proc.txt").read_text()):
+        assert "_API_KEY=capwrap-placeholder-" in inside
+        assert rig.key not in inside
+    assert list(user_box.state.glob(f"capwrap/homes/*/home/.{name}/*"))
+    assert files_holding(user_box.root, rig.key) == []
+    assert re.findall("^capwrap: .*", result.stderr, re.MULTILINE) == [
+        "capwrap: denied connect other.test:443. To allow: --connect other.test:443"
+    ]
+    assert rig.elsewhere.asked == []
 
 
 def settings_with_logins(rig):
@@ -40,29 +74,36 @@ def settings_with_logins(rig):
 
 
 @pytest.mark.parametrize("name", DRIVERS)
-def test_the_users_settings_reach_the_cli_and_their_logins_do_not(user_box, name):
+def test_the_profile_alone_brings_the_users_settings_to_an_ephemeral_home_without_their_logins(
+    user_box, name
+):
     user_box.write("CHOSEN.md", "chosen-model\n")
-    with Rig(user_box, name, [Run("printenv")]) as rig:
-        for path, text in settings_with_logins(rig).items():
+    options = ["-p", name, "--write", ".", "--execute", "cp", "--home", "ephemeral"]
+    with Rig(user_box, name, [Run("export -p > environment; cp -r ~ home-copy")]) as rig:
+        files = settings_with_logins(rig)
+        for path, text in files.items():
             user_box.write(user_box.home / path, text)
         rig.env = {key: value for key, value in rig.env.items() if value not in (rig.key, rig.model.url)}
-        _, secrets = move_to_private_home(rig)
-        succeeded(rig.headless())
-    assert list(secrets.values()) == [rig.key]
-    assert rig.model.keys == {PLACEHOLDER}
+        succeeded(rig.headless(under=[CAPWRAP, "run", *options, "--"]))
+    assert rig.model.keys == {rig.key}
     assert "chosen-model" in rig.model.requests[-1].body
-    kept = [path.read_bytes() for path in Path(rig.env["HOME"]).rglob("*") if path.is_file()]
-    for secret in (rig.key, LOGIN):
-        assert secret not in rig.model.results[0]
-        assert not any(secret.encode() in content for content in kept)
+    assert (user_box.workspace / "home-copy" / next(iter(files))).exists()
+    assert "capwrap-placeholder-" in (user_box.workspace / "environment").read_text()
+    for folder in (user_box.workspace, user_box.state):
+        assert files_holding(folder, rig.key, LOGIN) == []
+    assert {path: (user_box.home / path).read_text() for path in files} == files
+    assert (list(user_box.state.glob("capwrap/homes/*")), denied(user_box)) == ([], set())
 
 
 @pytest.mark.parametrize("name", DRIVERS)
-def test_a_first_interactive_run_asks_only_about_the_folder_and_calls_no_other_host(user_box, name):
+def test_a_first_interactive_run_asks_only_about_the_folder_and_calls_the_default_api(user_box, name):
+    """Unlike `localhost`, that host is reached by way of the proxy variables. `[hosts]` leads it to the model."""
     script = [Read(user_box.write("given.txt", "given words\n")), Finish("Played-to-the-end")]
-    with Rig(user_box, name, script) as rig:
-        move_to_private_home(rig)
-        with rig.interactive(PROMPT) as terminal:
+    with Rig(user_box, name, script, names=[API_HOSTS[name]]) as rig:
+        rig.env = {key: value for key, value in rig.env.items() if value != rig.model.url}
+        (user_box.home / ".codex/config.toml").unlink(missing_ok=True)
+        user_box.write("model.toml", f'[hosts]\n"{API_HOSTS[name]}:443" = "127.0.0.1:{rig.model.port}"')
+        with rig.interactive(PROMPT, under=[CAPWRAP, "run", "--with", "model.toml", "--"]) as terminal:
             if name == "claude":
                 terminal.expect("Trust this folder?")
                 terminal.expect(
@@ -70,36 +111,6 @@ def test_a_first_interactive_run_asks_only_about_the_folder_and_calls_no_other_h
                 )
             terminal.expect("Played-to-the-end", pressing="\r")
     assert "given words" in rig.model.results[0]
-    assert rig.model.keys == {PLACEHOLDER}
-    assert set(rig.elsewhere.asked) <= UNAVOIDABLE.get(name, set())
-
-
-def test_without_its_profiles_settings_a_cli_does_call_other_hosts(user_box):
-    with Rig(user_box, "claude", []) as rig:
-        succeeded(rig.headless())
-    assert rig.elsewhere.asked
-
-
-@pytest.mark.parametrize("name", DRIVERS)
-def test_a_profile_names_every_program_that_its_cli_starts(user_box, name):
-    user_box.host("git", "init", "--quiet", check=True)
-    # Codex asks these for the system's name, and carries on without an answer.
-    for probe in ("lsb_release", "getconf"):
-        user_box.write(user_box.outside / "probes" / probe, "", mode=0o755)
-    log = user_box.outside / "execs"
-    tracer = [require("strace"), "-f", "--seccomp-bpf", "--successful-only", "--trace=execve", "-o", str(log)]
-    with Rig(user_box, name, [Run("echo ran"), Write(user_box.workspace / "new.txt", "new\n")]) as rig:
-        profile, _ = move_to_private_home(rig)
-        rig.env["PATH"] = f"{user_box.outside / 'probes'}:{rig.env['PATH']}"
-        succeeded(rig.headless(under=tracer))
-    assert "ran" in rig.model.results[0]
-    started = {Path(path) for path in re.findall(r'execve\("([^"]+)"', log.read_text())}
-    node_modules = Path(rig.command).parents[1]
-    others = {
-        path.name
-        for path in started - {Path("/proc/self/exe")}
-        if not Path(os.path.realpath(path)).is_relative_to(node_modules)
-    }
-    named = {entry if isinstance(entry, str) else entry["resource"] for entry in profile["needs"]["execute"]}
-    assert "bash" in others
-    assert others <= named
+    assert rig.model.keys == {rig.key}
+    assert {request.headers["host"] for request in rig.model.requests} == {API_HOSTS[name]}
+    assert denied(user_box) <= UNAVOIDABLE.get(name, set())

@@ -29,7 +29,10 @@ from tests.support.requirements import require
 class Rig:
     """`env` is the whole environment of what is started, and may be changed before that."""
 
-    def __init__(self, box: Box, name: str, script: Sequence[Step], key: str | None = None) -> None:
+    def __init__(
+        self, box: Box, name: str, script: Sequence[Step], key: str | None = None, names: Sequence[str] = ()
+    ) -> None:
+        """The model's certificate is good for `names` too."""
         for tool in ("node", "unshare", "nsenter"):
             require(tool)
         commands = installed_commands()
@@ -39,7 +42,7 @@ class Rig:
         self.key = key or f"made-up-{secrets.token_hex(16)}"
         with contextlib.ExitStack() as stack:
             self.network = stack.enter_context(LoopbackNamespace((box.uid, box.gid)))
-            self.model = stack.enter_context(ModelServer(self.network.listen(), script))
+            self.model = stack.enter_context(ModelServer(self.network.listen(), script, names))
             self.elsewhere = stack.enter_context(RefusingProxy(self.network.listen()))
             self.setup = DRIVERS[name](self.model.url, self.key)
             for path, text in self.setup.files.items():

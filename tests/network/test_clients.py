@@ -1,0 +1,253 @@
+"""Real clients under `capwrap run`, against real servers on loopback."""
+
+import json
+import os
+import pwd
+import subprocess
+import tarfile
+import tempfile
+
+import pytest
+
+from tests.support.box import succeeded
+from tests.support.net.origin import Origin, git_backend
+from tests.support.net.rig import eventually
+from tests.support.net.servers import Server, closed_port
+from tests.support.net.site import BEARER, HOLDS_KEY, SECRET, STATUS, basic
+from tests.support.requirements import require, unavailable
+from tests.support.wheelhouse import fill_wheelhouse
+
+IDENTITY = ["-c", "user.name=Test", "-c", "user.email=test@example.test"]
+COMMIT_AND_PUSH = f"cd clone && git {' '.join(IDENTITY)} commit --allow-empty --message=second && git push"
+
+
+def host(folder, program, *arguments):
+    """Run a program as the servers' user."""
+    command = [require(program), *map(str, arguments)]
+    env = {"HOME": str(folder), "PATH": os.defpath}
+    return succeeded(subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True))
+
+
+@pytest.fixture
+def remote(tmp_path):
+    """A bare repository with one commit."""
+    host(tmp_path, "git", "init", "--quiet", "--initial-branch=main", "seed")
+    host(tmp_path, "git", "-C", "seed", *IDENTITY, "commit", "--allow-empty", "--message=first")
+    host(tmp_path, "git", "clone", "--bare", "seed", "acme/app.git")
+    return tmp_path / "acme/app.git"
+
+
+def test_git_over_https_fetches_and_pushes_as_far_as_the_rules_go(site, remote, tmp_path):
+    site.origin.default = git_backend(require("git"), tmp_path, basic("user"))
+    site.profile("""
+        [needs]
+        invoke = [{ resource = "credential:git", arguments = ["GET /*/*/info/refs", "POST /*/*/git-{verb}-pack"] }]
+        [credentials.git]
+        from = "env:REAL_KEY"
+        host = "api.test:443"
+        header = "Authorization: Basic user:{secret}"
+    """)
+    script = f"git clone https://api.test/acme/app.git clone && {COMMIT_AND_PUSH}"
+    assert 'add "POST /acme/app.git/git-receive-pack"' in site.sh(script, "--set", "verb=upload").stderr
+    assert host(remote, "git", "log", "--format=%s") == "first\n"
+    succeeded(site.sh("git -C clone push", "--set", "verb=receive"))
+    assert host(remote, "git", "log", "--format=%s") == "second\nfirst\n"
+
+
+@pytest.fixture
+def sshd(keep, tmp_path):
+    """OpenSSH's server, run for each connection, which accepts the key in `client_key`."""
+    if pwd.getpwuid(os.geteuid()).pw_shell.endswith(("nologin", "false")):
+        unavailable("sshd needs the current user to have a login shell")
+    for name in ("host_key", "client_key"):
+        host(tmp_path, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", name)
+    (tmp_path / "sshd_config").write_text(
+        f"HostKey {tmp_path}/host_key\nAuthorizedKeysFile {tmp_path}/client_key.pub\n"
+        f"SetEnv HOME={tmp_path}\nStrictModes no\nPermitUserRC no\nKexAlgorithms curve25519-sha256\n"
+    )
+    command = [require("sshd"), "-i", "-f", tmp_path / "sshd_config", "-E", tmp_path / "sshd.log"]
+    if os.geteuid() == 0:  # root's sshd wants /run/sshd, so it gets a /run of its own
+        prepare = 'mount -t tmpfs -o mode=755 none /run && mkdir -m 755 /run/sshd && exec "$@"'
+        command = ["unshare", "--mount", "sh", "-c", prepare, "sh", *command]
+    return keep(Server(lambda connection: subprocess.run(command, stdin=connection, stdout=connection)))
+
+
+def test_git_over_ssh_signs_with_the_hosts_agent_and_reads_the_users_settings(
+    site, keep, sshd, remote, tmp_path
+):
+    box, folder = site.box, keep(tempfile.TemporaryDirectory(dir="/tmp"))
+    os.chown(folder, box.uid, box.gid)
+    box.env["SSH_AUTH_SOCK"] = agent = f"{folder}/agent"
+    box.host_popen(require("ssh-agent"), "-D", "-a", agent)
+    assert eventually(lambda: os.path.exists(agent))
+    succeeded(box.host("ssh-add", "-", input=(tmp_path / "client_key").read_text()))
+    box.write(box.home / ".ssh/known_hosts", "git.test " + (tmp_path / "host_key.pub").read_text())
+    user = pwd.getpwuid(os.geteuid()).pw_name
+    box.write(box.home / ".ssh/config", f"Host work\nHostName git.test\nUser {user}\nBatchMode yes\n")
+    site.profile(f"""
+        [needs]
+        read = ["~/.ssh/config", "~/.ssh/known_hosts"]
+        connect = ["git.test:22"]
+        [hosts]
+        "git.test:22" = "{sshd.address}"
+    """)
+    script = f"git clone work:{remote} clone && {COMMIT_AND_PUSH}"
+    assert "Permission denied" in site.sh(script, "--env", "SSH_AUTH_SOCK").stderr
+    succeeded(site.sh(script, "--connect", agent))
+    assert host(remote, "git", "log", "--format=%s") == "second\nfirst\n"
+
+
+def test_pip_and_uv_install_from_the_users_index_with_a_login_that_cannot_publish(site, tmp_path):
+    box, origin, index = site.box, site.origin, f"localhost:{site.origin.port}"
+    (wheel,) = fill_wheelhouse(tmp_path, "h11").glob("*.whl")
+    page = f'<a href="https://docs.test/{wheel.name}">{wheel.name}</a>'
+    for name in ("pip", "h11"):
+        origin.routes[f"/simple/{name}/"] = lambda it: it.reply(page, headers={"Content-Type": "text/html"})
+    origin.routes[f"/{wheel.name}"] = lambda handler: handler.reply(wheel.read_bytes())
+    url = f"https://user:{SECRET}@{index}/simple"
+    box.env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": url}
+    box.env["UV_CONFIG_FILE"] = str(box.write(box.home / "uv.toml", f'index-url = "{url}"'))
+    script = f"""
+        printenv >&2
+        pip install --quiet --no-compile --disable-pip-version-check --target=by-pip h11
+        uv pip install --quiet --python={box.python} --target=by-uv h11
+        {STATUS} --data x https://{index}/upload
+    """
+    assert site.sh(script, "--with", "python").stdout == "200 "
+    assert all((box.workspace / name / "h11/__init__.py").exists() for name in ("by-pip", "by-uv"))
+    logins = {(target, header) for _, target, header in site.seen() if target != "/simple/pip/"}
+    assert logins == {("/simple/h11/", basic("user")), (f"/{wheel.name}", None), ("/upload", None)}
+
+
+def test_npm_installs_a_scoped_package_from_the_users_registry(site, tmp_path):
+    box, origin, registry = site.box, site.origin, f"//localhost:{site.origin.port}/"
+    manifest = {"name": "@scope/name", "version": "1.0.0"}
+    (tmp_path / "manifest").write_text(json.dumps(manifest))
+    with tarfile.open(tmp_path / "name.tgz", "w:gz") as archive:
+        archive.add(tmp_path / "manifest", "package/package.json")
+    version = {**manifest, "dist": {"tarball": "https://docs.test/name.tgz"}}
+    listing = {"name": "@scope/name", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
+    origin.routes["/npm/latest"] = lambda handler: handler.reply(json.dumps(version))
+    origin.routes["/@scope%2fname"] = lambda handler: handler.reply(json.dumps(listing))
+    origin.routes["/name.tgz"] = lambda handler: handler.reply((tmp_path / "name.tgz").read_bytes())
+    box.write(box.home / ".npmrc", f"registry=https:{registry}\n{registry}:_authToken={SECRET}\n")
+    box.write("package.json", "{}")
+    script = "cat ~/.npmrc; npm install --no-audit --fetch-retries=0 @scope/name"
+    result = site.sh(script, "--with", "node")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert json.loads((box.workspace / "node_modules/@scope/name/package.json").read_text()) == manifest
+    assert site.seen()[-2:] == [("GET", "/@scope%2fname", BEARER), ("GET", "/name.tgz", None)]
+
+
+def test_nodes_fetch_works_with_no_proxy_settings(site):
+    site.profile(HOLDS_KEY + 'connect = ["*.cdn.test:443"]')
+    script = """
+        for (const name of ["api.test", "a.cdn.test", "docs.test"])
+            console.log(await fetch(`https://${name}/`).then(got => got.text(), error => error.cause.code))
+    """
+    unset = [f"--unset={name}" for name in ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy")]
+    result = site.run("env", *unset, "node", "--input-type=module", "-e", script)
+    assert succeeded(result).split() == ["ok", "ok", "ENOTFOUND"]
+    assert [header for _, _, header in site.seen()] == [BEARER, None]
+    assert "To allow: --connect docs.test:443" in result.stderr
+
+
+def test_python_accepts_the_certificate_under_strict_checks(site):
+    site.profile(HOLDS_KEY)
+    script = """if True:
+        import ssl, urllib.request
+        context = ssl.create_default_context()
+        context.verify_flags |= ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN  # as from 3.13
+        print(urllib.request.urlopen("https://api.test/", context=context).read())
+    """
+    assert succeeded(site.run(site.box.python, "-c", script)) == "b'ok'\n"
+
+
+def test_java_which_ignores_proxy_variables_reaches_a_granted_host(site, keep):
+    require("javac")
+    site.box.write(
+        "Get.java",
+        "class Get { public static void main(String[] urls) throws Exception {"
+        " java.net.URI.create(urls[0]).toURL().openStream().transferTo(System.out); System.out.flush(); } }",
+    )
+    site.profile(f'[hosts]\n"web.test:8080" = "{keep(Origin()).address}"')
+    assert succeeded(site.sh("java Get.java http://web.test:8080/", "--connect", "web.test:8080")) == "ok"
+
+
+def test_redis_cli_reaches_a_database_only_when_granted(site):
+    with closed_port() as address:
+        port = address.partition(":")[2]
+    site.box.host_popen(require("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", "")
+    assert eventually(lambda: site.box.host("redis-cli", "-p", port, "ping").stdout == "PONG\n")
+    site.profile(f'[hosts]\n"db.test:6379" = "{address}"')
+    succeeded(site.sh("redis-cli -h db.test set name kept", "--connect", "db.test:6379"))
+    assert site.sh("redis-cli -h db.test set name changed").returncode != 0
+    assert site.box.host("redis-cli", "-p", port, "get", "name").stdout == "kept\n"
+
+
+def stand_in_github(handler):
+    pull = {"id": "P", "number": 7, "url": "https://api.test/acme/app/pull/7", "state": "OPEN"}
+    repository = {"id": "R", "name": "app", "owner": {"login": "acme"}, "defaultBranchRef": {"name": "main"}}
+    query = json.loads(handler.seen.body)["query"]
+    if "createPullRequest" in query:
+        data = {"createPullRequest": {"pullRequest": pull}}
+    elif "mergePullRequest" in query:
+        data = {"mergePullRequest": {"clientMutationId": ""}}
+    elif "pullRequests(" in query:
+        data = {"repository": {"pullRequests": {"nodes": []}}}
+    elif "pullRequest(" in query:
+        data = {"repository": {"pullRequest": {**pull, "mergeStateStatus": "CLEAN"}}}
+    else:
+        data = {} if "__type" in query else {"repository": repository}
+    handler.reply(json.dumps({"data": data}), headers={"Content-Type": "application/json"})
+
+
+def test_gh_and_git_use_the_users_login_and_a_forbid_stops_a_merge(site, remote, tmp_path):
+    require("gh")
+    box, origin = site.box, site.origin
+    origin.routes["/api/graphql"] = stand_in_github
+    origin.default = git_backend(require("git"), tmp_path, basic("x-access-token"))
+    box.write(box.home / ".config/gh/hosts.yml", f"api.test:\n    oauth_token: {SECRET}\n    user: me\n")
+    merge = "gh pr merge 7 --merge --repo=acme/app"
+
+    def merges():
+        return [seen.headers["Authorization"] for seen in origin.requests if b"mergePullRequest" in seen.body]
+
+    site.profile("""
+        [forbid]
+        connect = [{ resource = "api.test:443", arguments = ["POST /api/graphql mutation merge*"] }]
+    """)
+    script = f"""
+        git clone https://api.test/acme/app.git clone && {COMMIT_AND_PUSH}
+        gh auth token; gh pr create --head=fix --base=main --title=Fix --body=Text; {merge}
+    """
+    result = site.sh(script, "--with", "github")
+    assert host(remote, "git", "log", "--format=%s") == "second\nfirst\n"
+    assert "capwrap-placeholder-" in result.stdout
+    assert "/pull/7" in result.stdout
+    assert "mutation mergePullRequest" in result.stderr
+    assert merges() == []
+    site.profile("version = 1")
+    succeeded(site.sh(f"cd clone && {merge}", "--with", "github"))
+    assert merges() == [f"token {SECRET}"]
+
+
+def test_graphql_rules_let_gh_open_a_pull_request_and_nothing_more(site):
+    site.origin.routes["/api/graphql"] = stand_in_github
+    site.profile("""
+        [[needs.invoke]]
+        resource = "credential:github"
+        arguments = ["POST /api/graphql query *", "POST /api/graphql mutation createPullRequest"]
+        [credentials.github]
+        from = "env:REAL_KEY"
+        host = "api.test:443"
+        env = "GH_ENTERPRISE_TOKEN"
+        [env.set]
+        GH_REPO = "api.test/acme/app"
+        GH_NO_UPDATE_NOTIFIER = "1"
+    """)
+    script = "git init -q; gh pr create --head=fix --base=main --title=Fix --body=Text; gh pr merge 7 --merge"
+    result = site.sh(script)
+    assert "/pull/7" in result.stdout
+    assert 'add "POST /api/graphql mutation mergePullRequest"' in result.stderr
+    assert not any(b"mergePullRequest" in seen.body for seen in site.origin.requests)
