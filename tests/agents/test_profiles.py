@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.agents.drivers import DRIVERS, PROMPT
 from tests.support.agents.rig import Rig
-from tests.support.agents.script import Finish, Read, Run, Write
-from tests.support.agents.search import READ_PROC, files_holding
+from tests.support.agents.script import Finish, Meanwhile, Read, Run, Write
+from tests.support.agents.search import confined_processes, files_holding
 from tests.support.box import CAPWRAP, succeeded
 
 LOGIN = "made-up-login-of-another-service"
@@ -30,10 +30,12 @@ def denied(box):
 @pytest.mark.parametrize("name", DRIVERS)
 def test_a_cli_does_a_whole_session_with_a_placeholder_and_reaches_only_its_api(user_box, name):
     given, written = user_box.write("given.txt", "given words\n"), user_box.workspace / "written.txt"
+    in_proc = []
     script = [
         Read(given),
         Run("printenv"),
-        Run(f"{READ_PROC} > proc.txt; curl --silent https://other.test/"),
+        Meanwhile(lambda: in_proc.append(confined_processes())),
+        Run("curl --silent https://other.test/"),
         Write(written, "written words\n"),
     ]
     with Rig(user_box, name, script) as rig:
@@ -42,7 +44,7 @@ def test_a_cli_does_a_whole_session_with_a_placeholder_and_reaches_only_its_api(
     assert "given words" in rig.model.results[0]
     assert written.read_text() == "written words\n"
     assert rig.model.keys == {rig.key}
-    for inside in (rig.model.results[1], (user_box.workspace / "proc.txt").read_text()):
+    for inside in (rig.model.results[1], in_proc[0]):
         assert "_API_KEY=capwrap-placeholder-" in inside
         assert rig.key not in inside
     assert list(user_box.state.glob(f"capwrap/homes/*/home/.{name}/*"))
@@ -97,7 +99,7 @@ def test_the_profile_alone_brings_the_users_settings_to_an_ephemeral_home_withou
 
 @pytest.mark.parametrize("name", DRIVERS)
 def test_a_first_interactive_run_asks_only_about_the_folder_and_calls_the_default_api(user_box, name):
-    """Unlike `localhost`, that host is reached by way of the proxy variables. `[hosts]` leads it to the model."""
+    """Unlike `localhost`, that host is reached through the proxy. `[hosts]` leads it to the model."""
     script = [Read(user_box.write("given.txt", "given words\n")), Finish("Played-to-the-end")]
     with Rig(user_box, name, script, names=[API_HOSTS[name]]) as rig:
         rig.env = {key: value for key, value in rig.env.items() if value != rig.model.url}

@@ -40,8 +40,9 @@ def remote(tmp_path):
 def test_git_over_https_fetches_and_pushes_as_far_as_the_rules_go(site, remote, tmp_path):
     site.origin.default = git_backend(require("git"), tmp_path, basic("user"))
     site.profile("""
-        [needs]
-        invoke = [{ resource = "credential:git", arguments = ["GET /*/*/info/refs", "POST /*/*/git-{verb}-pack"] }]
+        [[needs.invoke]]
+        resource = "credential:git"
+        arguments = ["GET /*/*/info/refs", "POST /*/*/git-{verb}-pack"]
         [credentials.git]
         from = "env:REAL_KEY"
         host = "api.test:443"
@@ -219,7 +220,7 @@ def test_gh_and_git_use_the_users_login_and_a_forbid_stops_a_merge(site, remote,
     """)
     script = f"""
         git clone https://api.test/acme/app.git clone && {COMMIT_AND_PUSH}
-        gh auth token; gh pr create --head=fix --base=main --title=Fix --body=Text; {merge}
+        printenv; gh pr create --head=fix --base=main --title=Fix --body=Text; {merge}
     """
     result = site.sh(script, "--with", "github")
     assert host(remote, "git", "log", "--format=%s") == "second\nfirst\n"
@@ -243,10 +244,13 @@ def test_graphql_rules_let_gh_open_a_pull_request_and_nothing_more(site):
         host = "api.test:443"
         env = "GH_ENTERPRISE_TOKEN"
         [env.set]
-        GH_REPO = "api.test/acme/app"
+        GH_HOST = "api.test"
         GH_NO_UPDATE_NOTIFIER = "1"
     """)
-    script = "git init -q; gh pr create --head=fix --base=main --title=Fix --body=Text; gh pr merge 7 --merge"
+    script = """
+        git init --quiet; repo=--repo=api.test/acme/app
+        gh pr create $repo --head=fix --base=main --title=Fix --body=Text; gh pr merge $repo 7 --merge
+    """
     result = site.sh(script)
     assert "/pull/7" in result.stdout
     assert 'add "POST /api/graphql mutation mergePullRequest"' in result.stderr

@@ -5,12 +5,12 @@ import re
 
 import pytest
 
-from tests.support.agents.search import READ_PROC
 from tests.support.box import succeeded
 from tests.support.net.origin import Origin
 from tests.support.net.site import BEARER, CURL, HOLDS_KEY, SECRET, STATUS, basic
 
 SHOWING = '--header "Authorization: Bearer $API_KEY"'
+READ_PROC = r"cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' '\n'"
 
 
 def sourced(source):

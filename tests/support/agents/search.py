@@ -1,9 +1,23 @@
 """Looking for a secret where it must not be."""
 
-# Everything that a process inside can learn of the others, as one variable or argument a line.
-READ_PROC = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' '\\n'"
+import contextlib
+import os
+from pathlib import Path
+
+import psutil
 
 
 def files_holding(folder, *texts):
     files = [path for path in folder.rglob("*") if path.is_file() and not path.is_symlink()]
     return [path for path in files if any(text.encode() in path.read_bytes() for text in texts)]
+
+
+def confined_processes():
+    """The variables and arguments that /proc shows of each process in a sandbox that this test started."""
+    ours, shown = os.readlink("/proc/self/ns/pid"), b""
+    for process in psutil.Process().children(recursive=True):
+        folder = Path(f"/proc/{process.pid}")
+        with contextlib.suppress(OSError):
+            if os.readlink(folder / "ns/pid") != ours:
+                shown += (folder / "environ").read_bytes() + (folder / "cmdline").read_bytes()
+    return shown.decode(errors="replace")
