@@ -21,6 +21,7 @@ from capwrap.authority.resources import ALLOWED_BY
 from capwrap.authority.workflow import Forbid, Need
 
 UNCOVERED = "no capability covers it"
+_SPENT = "has used up its count of"
 
 
 class Verdict(NamedTuple):
@@ -84,7 +85,8 @@ class Mediator:
             if not (obstacle := _obstacle(held, requested, now, spent)):
                 origin = self.derivation.origins[held.action, held.resource]
                 return Verdict(True, f"{origin} grants {held.action} {held.resource}", held)
-            if not scopes.is_for_kin(held.action, held.constraints.arguments):
+            # A spent count on a rule that matched says more than another rule that did not.
+            if not (scopes.is_for_kin(held.action, held.constraints.arguments) or _SPENT in reason):
                 reason = f"the capability to {held.action} {held.resource} {obstacle}"
         return Verdict(False, reason)
 
@@ -138,4 +140,4 @@ def _obstacle(held: Capability, requested: Capability, now: float, spent: Contai
         each for each in requested.constraints.data_labels or () if each not in (bounds.data_labels or ())
     ]:
         return f"is not cleared for data labelled {', '.join(uncleared)}, which this session carries"
-    return f"has used up its count of {bounds.count}" if bounds.count and tally_key(held) in spent else ""
+    return f"{_SPENT} {bounds.count}" if bounds.count and tally_key(held) in spent else ""
