@@ -15,7 +15,7 @@ from tests.support.box import succeeded
 
 CHECKOUT = Path(__file__).parents[2]
 SAMPLE = CHECKOUT / "examples/wordcount"
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger"))]
+PAGES = ["README.md", *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger", "agents"))]
 
 
 def replay(box, transcript):

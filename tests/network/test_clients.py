@@ -140,6 +140,19 @@ def test_npm_installs_a_scoped_package_from_the_users_registry(site, tmp_path):
     assert site.seen()[-2:] == [("GET", "/@scope%2fname", BEARER), ("GET", "/name.tgz", None)]
 
 
+def test_go_asks_the_users_module_proxy_with_their_login(site):
+    require("go")
+    site.origin.routes["/example.test/sample/@v/list"] = lambda handler: handler.reply("v1.0.0\n")
+    site.origin.default = lambda handler: handler.reply(
+        '{"Version": "v1.0.0"}' if handler.path.endswith(".info") else "module example.test/sample\n"
+    )
+    site.box.write("go.mod", "module mine\n")
+    env = {"GOPROXY": f"https://user:{SECRET}@api.test", "GOSUMDB": "off"}
+    script = "go env; go list -m -versions example.test/sample"
+    assert "example.test/sample v1.0.0" in succeeded(site.sh(script, "--with", "go", env=env))
+    assert {header for _, _, header in site.seen()} == {basic("user")}
+
+
 def test_nodes_fetch_works_with_no_proxy_settings(site):
     site.profile(HOLDS_KEY + 'connect = ["*.cdn.test:443"]')
     script = """

@@ -151,6 +151,17 @@ def test_a_failing_upstream_is_named_and_the_session_goes_on(site, keep, company
     assert len(site.records("failure")) == 3
 
 
+def test_a_large_upload_passes_after_oversized_headers_and_too_many_connections_are_refused(site):
+    site.profile(HOLDS_KEY)
+    script = f"""
+        {STATUS} --header "X-Big: $(printf %070000d 0)" https://api.test/
+        (for n in {{1..256}}; do exec {{held}}<>/dev/tcp/api.test/443; done; {STATUS} http://api.test/)
+        head -c 32M /dev/zero > /tmp/big; {STATUS} --retry 5 --retry-all-errors -T /tmp/big https://api.test/big
+    """
+    assert site.run("bash", "-c", script).stdout == "431 503 200 "
+    assert [(seen.target, seen.size) for seen in site.origin.requests] == [("/big", 32 << 20)]
+
+
 @pytest.mark.parametrize("place", ["tmp", "home", "workspace"])
 def test_a_unix_socket_is_reached_only_when_granted(box, keep, place):
     folder = keep(tempfile.TemporaryDirectory(dir="/tmp")) if place == "tmp" else getattr(box, place)

@@ -99,7 +99,7 @@ def unlock(credential: Credential, environ: Mapping[str, str], cwd: str) -> Secr
 def _check_template(template: str) -> None:
     name, colon, value = template.partition(":")
     if not (colon and template.isascii() and template.isprintable()):
-        raise ValueError('a header template is one line, such as "Authorization: Bearer {secret}"')
+        raise ValueError('a header template is one line of ASCII, such as "Authorization: Bearer {secret}"')
     if not _is_word(name) or name.lower() in _FRAMING_HEADERS:
         raise ValueError(f"{name!a} cannot be the name of a credential's header")
     if "{secret}" not in value:

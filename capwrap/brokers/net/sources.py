@@ -71,7 +71,8 @@ def _from_file(path: str, key: str) -> bytes:
     if not key:
         return content
     try:
-        value = _in_json(content, key) if content.lstrip().startswith(b"{") else _in_lines(content, key)
+        is_json = content.lstrip().startswith(b"{") or (path.endswith(".json") and content.strip())
+        value = _in_json(content, key) if is_json else _in_lines(content, key)
     except ValueError:
         raise ValueError(f"{path} is not valid JSON") from None
     if value is None:
