@@ -155,7 +155,8 @@ def test_a_large_upload_passes_after_oversized_headers_and_too_many_connections_
     site.profile(HOLDS_KEY)
     script = f"""
         {STATUS} --header "X-Big: $(printf %070000d 0)" https://api.test/
-        (for n in {{1..256}}; do exec {{held}}<>/dev/tcp/api.test/443; done; {STATUS} http://api.test/)
+        proxy=/dev/tcp/127.0.0.1/${{https_proxy##*:}}
+        (for n in {{1..300}}; do exec {{held}}<>$proxy; done; {STATUS} http://api.test/)
         head -c 32M /dev/zero > /tmp/big; {STATUS} --retry 5 --retry-all-errors -T /tmp/big https://api.test/big
     """
     assert site.run("bash", "-c", script).stdout == "431 503 200 "
