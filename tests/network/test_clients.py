@@ -246,6 +246,19 @@ def test_gh_and_git_use_the_users_login_and_a_forbid_stops_a_merge(site, remote,
     assert merges() == [f"token {SECRET}"]
 
 
+def test_a_token_variable_serves_the_default_service_on_its_two_hosts(
+    site, keep, company_ca, remote, tmp_path
+):
+    names = ("github.com", "api.github.com")
+    stand_in = keep(Origin(company_ca.server_context(*names)))
+    stand_in.default = git_backend(require("git"), tmp_path, basic("x-access-token"))
+    stand_in.routes["/user"] = lambda handler: handler.reply('{"login": "me"}')
+    site.profile("[hosts]\n" + "".join(f'"{name}:443" = "{stand_in.address}"\n' for name in names))
+    script = "git clone https://github.com/acme/app.git && gh api user --jq .login && printenv >&2"
+    assert succeeded(site.sh(script, "--with", "github", env={"GITHUB_TOKEN": SECRET})) == "me\n"
+    assert stand_in.requests[-1].headers["Authorization"] == f"token {SECRET}"
+
+
 def test_graphql_rules_let_gh_open_a_pull_request_and_nothing_more(site):
     site.origin.routes["/api/graphql"] = stand_in_github
     site.profile("""
