@@ -6,6 +6,7 @@ import posix
 
 from capwrap.kernel.libc import call
 
+MFD_CLOEXEC = 1
 PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
 PR_SET_NAME = 15
@@ -60,6 +61,15 @@ def forget_launch(title: str) -> None:
 
 def set_name(name: str) -> None:
     prctl(PR_SET_NAME, name, "PR_SET_NAME")
+
+
+def pidfd_open(pid: int) -> int:
+    """A Python that was built against old headers, such as conda's, lacks this and `memfd_create`."""
+    return call("pidfd_open", pid, 0)
+
+
+def memfd_create(name: str) -> int:
+    return call("memfd_create", name, MFD_CLOEXEC)
 
 
 def close_all_but(keep: list[int]) -> None:

@@ -128,7 +128,7 @@ def _refuse_by_argument(library: Any, rules: Any, shield_group: bool) -> None:
 
 
 def _export(rules: Any) -> bytes:
-    with open(os.memfd_create("filter"), "w+b") as file:
+    with open(process.memfd_create("filter"), "w+b") as file:
         rules.export_bpf(file)
         file.seek(0)
         return file.read()

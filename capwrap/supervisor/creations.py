@@ -42,7 +42,7 @@ class Creations:
 
     def _fork_sweeper(self, keeper: int) -> None:
         """Leave a process to take the paths back if the supervisor is killed, once the sandbox has gone."""
-        awaited = [os.pidfd_open(os.getpid()), os.pidfd_open(keeper)]
+        awaited = [process.pidfd_open(os.getpid()), process.pidfd_open(keeper)]
         self._sweeper = os.fork()
         if self._sweeper == 0:
             try:
