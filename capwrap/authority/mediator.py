@@ -21,6 +21,7 @@ from capwrap.authority.resources import ALLOWED_BY
 from capwrap.authority.workflow import Forbid, Need
 
 UNCOVERED = "no capability covers it"
+_SPENT = "has used up its count of"
 
 
 class Verdict(NamedTuple):
@@ -94,7 +95,8 @@ class Mediator:
             ):
                 origin = self.derivation.origins[held.action, held.resource]
                 return Verdict(True, f"{origin} grants {held.action} {held.resource}", held)
-            if not scopes.is_for_kin(held.action, held.constraints.arguments):
+            # A spent count on a rule that matched says more than another rule that did not.
+            if not (scopes.is_for_kin(held.action, held.constraints.arguments) or _SPENT in reason):
                 reason = f"the capability to {held.action} {held.resource} {obstacle}"
         return Verdict(False, reason, spent=bool(spent) and self.judge(requested, now, (), real).granted)
 
@@ -159,4 +161,4 @@ def _obstacle(held: Capability, requested: Capability, now: float, real: Callabl
 
 def _used_up(held: Capability, action: str, spent: Container[str]) -> str:
     counts = held.constraints.count and (held.action, action) != ("execute", "read")
-    return f"has used up its count of {held.constraints.count}" if counts and tally_key(held) in spent else ""
+    return f"{_SPENT} {held.constraints.count}" if counts and tally_key(held) in spent else ""

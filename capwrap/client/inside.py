@@ -136,7 +136,9 @@ def _request(asked: argparse.Namespace) -> int:
 
 def _tell(reply: dict[str, Any]) -> str:
     if not (grant := reply["grant"]):
-        return f"{reply['outcome']}: {reply['reason']}" + (f" (request {reply['id']})" if reply["pending"] else "")
+        return f"{reply['outcome']}: {reply['reason']}" + (
+            f" (request {reply['id']})" if reply["pending"] else ""
+        )
     text = f"{reply['outcome']}: granted {grant['action']} {grant['resource']}"
     text += f" {json.dumps(grant['arguments'])}" if grant["arguments"] else ""
     if grant["count"] and grant["action"] in ("read", "write"):

@@ -7,11 +7,14 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 # From 424 on, every architecture uses the same numbers. Older C libraries have no wrapper for these.
 _NUMBERS = {
+    "pidfd_send_signal": 424,
     "open_tree": 428,
     "move_mount": 429,
     "fsopen": 430,
     "fsconfig": 431,
     "fsmount": 432,
+    "pidfd_open": 434,
+    "close_range": 436,
     "openat2": 437,
     "mount_setattr": 442,
     "landlock_create_ruleset": 444,

@@ -41,7 +41,7 @@ def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoR
             to_init.close()
             init.main(from_init)
         from_init.close()
-        supervisor.send("forked", {}, [pidfd := os.pidfd_open(init_pid)])
+        supervisor.send("forked", {}, [pidfd := process.pidfd_open(init_pid)])
         os.close(pidfd)
         last_words = _Keeper(supervisor, brokers, to_init, news).serve()
     except BaseException as error:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 _DELETED = " (deleted)"
 _PATIENCE_MS = 10_000
 
+from capwrap.kernel.process import pidfd_open, pidfd_send_signal
+
 
 class Process(NamedTuple):
     pid: int
@@ -83,9 +85,9 @@ def end(doomed: Iterable[Process]) -> None:
     try:
         for process in doomed:
             try:
-                held.append(fd := os.pidfd_open(process.pid))
+                held.append(fd := pidfd_open(process.pid))
                 if look(process.pid).key == process.key:
-                    signal.pidfd_send_signal(fd, signal.SIGKILL)
+                    pidfd_send_signal(fd, signal.SIGKILL)
                 else:
                     os.close(held.pop())
             except (ProcessLookupError, FileNotFoundError):

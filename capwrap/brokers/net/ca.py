@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, PrivateFormat
 
 from capwrap.brokers.net import certificates
+from capwrap.kernel.process import memfd_create
 
 if TYPE_CHECKING:
     import ssl
@@ -41,7 +42,7 @@ class SessionCA:
         password = os.urandom(32).hex().encode()
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
-        with open(os.memfd_create("capwrap-leaf"), "wb", buffering=0) as file:
+        with open(memfd_create("capwrap-leaf"), "wb", buffering=0) as file:
             file.write(self._leaf(host, password))
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=password)
         return context
