@@ -5,7 +5,7 @@ import os
 import threading
 from typing import TYPE_CHECKING
 
-from capwrap.authority.errors import REFUSED
+from capwrap.authority.errors import REFUSED, CapwrapError
 from capwrap.sandbox.link import describe
 from capwrap.supervisor.worker import Worker
 from capwrap.wire import addresses, messages
@@ -60,7 +60,7 @@ class Desks:
             channel.send(
                 "error", {"message": describe(error), "exit_code": getattr(error, "exit_code", REFUSED)}
             )
-            if os.environ.get("CAPWRAP_TRACEBACK"):
+            if os.environ.get("CAPWRAP_TRACEBACK") and not isinstance(error, CapwrapError):
                 raise
         finally:
             for fd in fds:  # those that the answer did not take over

@@ -6,10 +6,10 @@ import signal
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from capwrap.kernel.process import pidfd_open, pidfd_send_signal
+
 _DELETED = " (deleted)"
 _PATIENCE_MS = 10_000
-
-from capwrap.kernel.process import pidfd_open, pidfd_send_signal
 
 
 class Process(NamedTuple):
