@@ -54,7 +54,10 @@ def run(options: Options, command: tuple[str, ...]) -> None:
 @run_options
 @click.argument("server")
 def mcp(options: Options, server: str) -> None:
-    """Serve the profile's [mcp.SERVER] on stdio through the grant proxy, for a client of your own."""
+    """Serve one MCP server on stdio, through the grant proxy.
+
+    SERVER is an [mcp.SERVER] of the profile. This is for a client that capwrap did not launch.
+    """
     launch(options, ["capwrap", "mcp", server])
 
 

@@ -61,7 +61,7 @@ session_argument = click.argument("session", shell_complete=_complete_session)
 @click.command(epilog=examples("capwrap ps", "capwrap ps --json | jq '.[].state'"))
 @json_option
 def ps(as_json: bool) -> None:
-    """List your live sessions, with their sub-agents, peers and servers."""
+    """List your live sessions and their workers."""
     sessions = list(live().values())
     if as_json:
         show_json(sessions)
@@ -122,7 +122,7 @@ def revoke(session: str, action: str, resource: str) -> None:
 @click.command(epilog=examples("capwrap requests", "capwrap requests --json"))
 @json_option
 def requests(as_json: bool) -> None:
-    """Show the requests that wait for you, each with exactly what approving it adds."""
+    """Show the requests that wait for you. Each comes with exactly what approving it adds."""
     waiting = [each for status in live().values() for each in status["requests"]]
     if as_json:
         show_json(waiting)
@@ -167,7 +167,7 @@ def deny(id: str) -> None:
     "--task", is_flag=True, help="SESSION is a task's id: clear the paths that its past sessions labelled."
 )
 def unlabel(whose: str, label: str, task: bool) -> None:
-    """Lift LABEL from a session and from what it could write, once you have checked what is there."""
+    """Lift LABEL from a session. It goes from the paths that it could write too, so check those first."""
     if task:
         if not (paths := LabelStore(store_of(os.environ).root, whose).lift(label)):
             raise CapwrapError(f'no path of the task "{whose}" is labelled {label}')

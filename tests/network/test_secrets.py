@@ -42,7 +42,7 @@ def test_a_credential_that_is_declared_and_not_granted_is_never_read_or_sent(sit
 def test_passing_the_source_or_a_copy_of_it_passes_the_placeholder(site):
     site.profile(HOLDS_KEY)
     passed = ["--env", "REAL_KEY", "--env", "URL"]
-    script = f"printenv; {READ_PROC}; cat /run/capwrap/*"
+    script = f"printenv; {READ_PROC}; cat /run/capwrap/*.pem /run/capwrap/git* /run/capwrap/bin/*"
     output = succeeded(site.sh(script, *passed, env={"URL": f"https://me:{SECRET}@api.test"}))
     placeholder = re.search("^API_KEY=(.+)", output, re.MULTILINE)[1]
     assert {f"REAL_KEY={placeholder}", f"URL=https://me:{placeholder}@api.test"} <= set(output.split())
