@@ -10,9 +10,9 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Any
 from capwrap.authority.provenance import digest_bytes
 
 VERSION = 1

@@ -1,9 +1,9 @@
 """A session's denials and failures, summed up for its result and for stderr. The ledger has every one."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from capwrap.authority.advice import advice
+from capwrap.authority.hints import Any
 from capwrap.authority.mediator import Verdict
 
 MOST_KEPT = 1000

@@ -3,9 +3,9 @@
 import os
 import time
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import NamedTuple
 
 _SUFFIX = ".jsonl"
 

@@ -7,9 +7,9 @@ none.
 
 from collections.abc import Iterable, Iterator, Mapping
 from math import ceil
-from typing import NamedTuple
 
 from capwrap.authority import provenance, scopes
+from capwrap.authority.hints import NamedTuple
 from capwrap.authority.policy import Policy
 from capwrap.authority.records import ACTIONS, Capability, Constraints
 from capwrap.authority.resources import ALLOWED_BY, FILE_ACTIONS, lineage, within

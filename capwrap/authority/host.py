@@ -1,7 +1,8 @@
 """What was observed of the host, as plain data, so that planning a sandbox needs no I/O."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+
+from capwrap.authority.hints import NamedTuple
 
 
 class Limits(NamedTuple):

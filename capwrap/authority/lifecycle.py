@@ -4,10 +4,10 @@ Every change of authority is a new `Standing`, derived afresh. Nothing edits a s
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
 from capwrap.authority import scopes
 from capwrap.authority.derive import derive
+from capwrap.authority.hints import Any, NamedTuple
 from capwrap.authority.mediator import Mediator
 from capwrap.authority.policy import Policy
 from capwrap.authority.records import Capability

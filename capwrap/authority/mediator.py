@@ -4,11 +4,11 @@
 """
 
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any, NamedTuple
 
 from capwrap.authority import provenance, scopes
 from capwrap.authority.derive import Derivation
 from capwrap.authority.errors import unknown
+from capwrap.authority.hints import Any, NamedTuple
 from capwrap.authority.policy import Policy
 from capwrap.authority.records import (
     ACTIONS,

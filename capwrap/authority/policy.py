@@ -5,9 +5,9 @@ are. Those on hosts and tools are few, and are tried in turn.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
 
 from capwrap.authority import globs, scopes
+from capwrap.authority.hints import Any, NamedTuple
 from capwrap.authority.records import Capability
 from capwrap.authority.resources import ALLOWED_BY, FILE_ACTIONS, STOPPED_BY, is_path, lineage
 from capwrap.authority.workflow import Forbid

@@ -6,9 +6,9 @@ record that was read is as good as one that was derived.
 
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
 
 from capwrap.authority.errors import unknown
+from capwrap.authority.hints import Any, NamedTuple
 
 ACTIONS = ("read", "write", "execute", "connect", "invoke")
 DELEGATION = ("allowed", "forbidden")

@@ -5,9 +5,9 @@ for a tool. Each comparison of two rules errs towards less authority. The matche
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from capwrap.authority import hosts
+from capwrap.authority.hints import Any
 from capwrap.authority.resources import KINSHIPS, TOOL, is_path, within
 
 

@@ -1,6 +1,6 @@
 """The input to derivation: what each state of a task needs, and what is ruled out."""
 
-from typing import Any, NamedTuple
+from capwrap.authority.hints import Any, NamedTuple
 
 
 class Need(NamedTuple):

@@ -3,9 +3,9 @@
 import gc
 import os
 import sys
-from typing import NoReturn
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import NoReturn
 from capwrap.authority.resources import CONTROL_SOCKET
 from capwrap.authority.text import inert
 from capwrap.profile import flags

@@ -4,9 +4,9 @@ import _socket
 import os
 import signal
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from capwrap.authority.errors import CapwrapError, error_for
+from capwrap.authority.hints import Any
 from capwrap.authority.resources import CONTROL_SOCKET
 from capwrap.wire import addresses, messages
 from capwrap.wire.channel import Channel

@@ -5,9 +5,9 @@ import signal
 import stat
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from capwrap.authority.errors import NOT_FOUND, NOT_PERMITTED, CapwrapError
+from capwrap.authority.hints import Any
 from capwrap.authority.text import inert
 from capwrap.client import calls
 

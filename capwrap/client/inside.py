@@ -4,9 +4,9 @@ import argparse
 import json
 import os
 import sys
-from typing import Any, NoReturn
 
 from capwrap.authority.errors import REFUSED, CapwrapError
+from capwrap.authority.hints import Any, NoReturn
 from capwrap.authority.records import ACTIONS, load_json
 from capwrap.authority.text import inert
 from capwrap.client import calls, errands

@@ -4,15 +4,20 @@ The kernel runs both and takes the stricter answer, which lets each read as a pl
 pyseccomp is slow, so `compile_filters` is meant to be cached under `fingerprint`.
 """
 
+from __future__ import annotations
+
 import _socket
 import ctypes
 import errno
 import os
 import signal
-from typing import Any
 
 from capwrap.kernel import namespaces, process, syscalls
 from capwrap.kernel.libc import call, words
+
+TYPE_CHECKING = False  # a launch does without `typing`
+if TYPE_CHECKING:
+    from typing import Any
 
 PR_SET_SECCOMP = 22
 SECCOMP_MODE_FILTER = 2

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from capwrap.authority import resources
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Any
 from capwrap.authority.resources import DESCENDANT_OF, FILE_ACTIONS, is_path, nearest, parent
 from capwrap.authority.workflow import Need
 from capwrap.profile import programs, templates

@@ -1,8 +1,8 @@
 """The tables of a profile that name other programs to run beside the agent: `[mcp]` and `[workers]`."""
 
 import os
-from typing import NamedTuple
 
+from capwrap.authority.hints import NamedTuple
 from capwrap.profile.documents import Table
 from capwrap.profile.options import NAME_RULE, is_name
 

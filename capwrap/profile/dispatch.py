@@ -1,8 +1,8 @@
 """The file that a dispatcher passes with `--workflow`."""
 
 import os
-from typing import NamedTuple
 
+from capwrap.authority.hints import NamedTuple
 from capwrap.profile.documents import Table, parse_json, read_bytes
 from capwrap.profile.templates import Parameters
 

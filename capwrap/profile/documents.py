@@ -3,9 +3,9 @@
 import os
 import stat
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn, TypeVar
 
 from capwrap.authority.errors import CapwrapError, unknown
+from capwrap.authority.hints import Any, NoReturn, TypeVar
 from capwrap.authority.records import load_json
 
 MAX_BYTES = 16 << 20

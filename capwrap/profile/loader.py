@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 from capwrap.authority.errors import CapwrapError, unknown
+from capwrap.authority.hints import TypeVar
 from capwrap.authority.provenance import digest_bytes
 from capwrap.profile import schema
 from capwrap.profile.documents import as_path, parse_toml, read_bytes

@@ -1,9 +1,9 @@
 """What the operator asked for, as flags or as keywords of the Python API."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from capwrap.authority.errors import CapwrapError, unknown
+from capwrap.authority.hints import NamedTuple
 
 ISOLATION = ("auto", "namespaces", "landlock")
 

@@ -5,10 +5,10 @@ and where a symlink in the workspace points are not the operator's words, so eac
 """
 
 import os
-from typing import NamedTuple
 
 from capwrap.authority import globs
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import NamedTuple
 from capwrap.authority.resources import within
 from capwrap.profile import matching, templates
 from capwrap.profile.documents import as_path

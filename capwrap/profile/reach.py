@@ -2,10 +2,10 @@
 
 import stat
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
 
 from capwrap.authority import hosts
 from capwrap.authority.errors import CapwrapError, unknown
+from capwrap.authority.hints import Any, TypeVar
 from capwrap.authority.resources import CREDENTIAL, TOOL, WORKER
 from capwrap.authority.workflow import Forbid, Need
 from capwrap.profile import paths, templates

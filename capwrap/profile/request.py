@@ -1,9 +1,9 @@
 """A launch as it was asked for, and the task that it comes to."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
 
 from capwrap.authority.flow import Sources
+from capwrap.authority.hints import NamedTuple
 from capwrap.authority.host import Host
 from capwrap.authority.workflow import Forbid, GateRules, WorkflowState
 from capwrap.profile.company_schema import Companion

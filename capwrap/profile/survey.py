@@ -8,8 +8,8 @@ import errno
 import os
 import stat
 from collections.abc import Callable
-from typing import NamedTuple
 
+from capwrap.authority.hints import NamedTuple
 from capwrap.authority.resources import parent, within
 
 _MOST_LINKS = 40

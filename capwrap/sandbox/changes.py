@@ -1,8 +1,7 @@
 """The steps from one plan to the next. A launch is the change from the empty plan."""
 
-from typing import NamedTuple
-
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import NamedTuple
 from capwrap.authority.resources import nearest
 from capwrap.sandbox.layout import BIND, MASK, SKELETON, Mount, Plan
 

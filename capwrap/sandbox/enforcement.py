@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.exec_needs import is_brokered
+from capwrap.authority.hints import NamedTuple
 from capwrap.authority.host import Host
 from capwrap.authority.policy import Policy
 from capwrap.authority.records import Capability

@@ -10,9 +10,9 @@ import os
 import resource
 import select
 import signal
-from typing import NoReturn
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import NoReturn
 from capwrap.kernel import events, landlock, mounts, namespaces, process, seccomp
 from capwrap.sandbox.attic import INERT
 from capwrap.sandbox.link import Command, Link, describe

@@ -12,9 +12,9 @@ import resource
 import select
 import signal
 import sys
-from typing import Any, NoReturn
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Any, NoReturn
 from capwrap.kernel import events, mounts, namespaces, process
 from capwrap.sandbox import descriptors, init
 from capwrap.sandbox.attic import Attic, clone

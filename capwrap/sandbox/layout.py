@@ -1,8 +1,8 @@
 """What a sandbox's file system looks like, as data that travels from the supervisor to the keeper."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
 
+from capwrap.authority.hints import Any, NamedTuple
 from capwrap.authority.resources import nearest, parent
 
 SKELETON = "skeleton"  # read-only folders and files that capwrap made

@@ -1,9 +1,9 @@
 """How the sandbox's processes talk. The supervisor supplies the channels."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Any, NamedTuple, Protocol
 
 Message = tuple[str, dict[str, Any], list[int]]
 

@@ -5,8 +5,8 @@ masks to mend and a deadline to keep. So news waits here until the socket has ro
 """
 
 import select
-from typing import Any
 
+from capwrap.authority.hints import Any
 from capwrap.sandbox.link import Link
 
 

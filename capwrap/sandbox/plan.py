@@ -6,10 +6,10 @@ with equal rights share a mount, so that renames between them work. Rights are a
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from capwrap.authority import resources
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import NamedTuple
 from capwrap.authority.host import Host
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import is_path, lineage, nearest, parent, within

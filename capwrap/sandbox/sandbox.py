@@ -4,9 +4,9 @@ import _thread
 import errno
 import os
 from collections.abc import Callable
-from typing import Any
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Any
 from capwrap.kernel import events
 from capwrap.sandbox import keeper
 from capwrap.sandbox.layout import Plan

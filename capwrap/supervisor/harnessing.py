@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
+from capwrap.authority.hints import NamedTuple
 from capwrap.authority.resources import TOOL
 from capwrap.profile.company_schema import OWN_SERVER
 from capwrap.profile.installation import INSIDE_COMMAND

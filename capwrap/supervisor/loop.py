@@ -7,9 +7,9 @@ import _thread
 import os
 import select
 from collections.abc import Callable
-from typing import Any, TypeVar
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Any, TypeVar
 
 _Result = TypeVar("_Result")
 

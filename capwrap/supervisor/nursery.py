@@ -6,8 +6,8 @@ empty environment, which runs `main`.
 
 import os
 import sys
-from typing import NoReturn
 
+from capwrap.authority.hints import NoReturn
 from capwrap.sandbox import keeper
 from capwrap.sandbox.link import Link
 from capwrap.sandbox.sandbox import Sandbox

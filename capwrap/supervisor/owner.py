@@ -3,8 +3,8 @@
 import os
 import select
 import signal
-from typing import TYPE_CHECKING
 
+from capwrap.authority.hints import TYPE_CHECKING
 from capwrap.authority.text import inert
 from capwrap.sandbox.sandbox import Sandbox
 from capwrap.wire import messages

@@ -5,11 +5,11 @@ import os
 import stat
 import time
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from capwrap.audit.store import Store
 from capwrap.authority.derive import pointless
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import NamedTuple
 from capwrap.authority.lifecycle import Standing
 from capwrap.authority.mediator import Mediator
 from capwrap.authority.policy import Policy

@@ -4,9 +4,9 @@ import json
 import os
 import stat
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Any, NamedTuple
 
 VERSION = 1
 

@@ -3,8 +3,8 @@
 import os
 import signal
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from capwrap.authority.hints import TYPE_CHECKING
 from capwrap.kernel import events
 from capwrap.profile.options import Options
 from capwrap.supervisor.owner import Owner, fork_sandbox

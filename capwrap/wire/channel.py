@@ -4,9 +4,9 @@ import _socket  # the `socket` module would add two milliseconds to every launch
 import json
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Any
 from capwrap.wire.messages import MAX_BYTES, MAY_SEND, MOST_BYTES_FROM, VERSION, Form, flaw
 
 Message = tuple[str, dict[str, Any], list[int]]  # kind, body, descriptors

@@ -1,6 +1,6 @@
 """Every message that one role may send to another. Both ends check it, and anything else is a fault."""
 
-from typing import Any, NamedTuple
+from capwrap.authority.hints import Any, NamedTuple
 
 VERSION = 1
 

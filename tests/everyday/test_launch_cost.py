@@ -2,7 +2,18 @@
 
 from tests.support.box import CAPWRAP, succeeded
 
-SLOW = {"asyncio", "click", "dataclasses", "hashlib", "psutil", "pyseccomp", "ssl", "subprocess", "tomllib"}
+SLOW = {
+    "asyncio",
+    "click",
+    "dataclasses",
+    "hashlib",
+    "psutil",
+    "pyseccomp",
+    "ssl",
+    "subprocess",
+    "tomllib",
+    "typing",
+}
 
 
 def imported_by_a_launch(box):

@@ -7,10 +7,10 @@ import _socket
 import os
 import threading
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 from capwrap.authority import hosts
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import TYPE_CHECKING
 from capwrap.brokers.net import problems, sockets
 from capwrap.brokers.net.contract import Authority, Limits, Namespace
 from capwrap.brokers.net.inside import PROXY_ADDRESS, RESOLVER_ADDRESS

@@ -5,9 +5,15 @@ are strings from `authority.http_rules`, all of which must be allowed; with none
 """
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, Protocol
 
-Mode = Literal["refuse", "tunnel", "inspect"]
+from capwrap.authority.hints import TYPE_CHECKING, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from typing import Literal
+
+    Mode = Literal["refuse", "tunnel", "inspect"]
+else:
+    Mode = str
 
 
 class Verdict(Protocol):

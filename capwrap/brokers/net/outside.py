@@ -7,9 +7,9 @@ command starts, so that the agent never gets to change a file or a program that 
 import _socket
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
 
 from capwrap.authority import hosts
+from capwrap.authority.hints import TYPE_CHECKING, NamedTuple
 from capwrap.brokers.net import inside
 from capwrap.brokers.net.credentials import Credential, Secret, unlock
 from capwrap.brokers.net.trust import Trust

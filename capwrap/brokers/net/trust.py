@@ -7,9 +7,9 @@ added later could vouch for a false upstream. Only certificates are kept, as suc
 import os
 import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import TYPE_CHECKING
 from capwrap.brokers.net.problems import cause
 
 if TYPE_CHECKING:
