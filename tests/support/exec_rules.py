@@ -1,7 +1,5 @@
 """A workspace with one commit that its bare remote lacks, and profiles with exec rules for it."""
 
-import json
-
 from tests.support.box import succeeded
 from tests.support.repository import git, make_repository
 from tests.support.requirements import require
@@ -95,13 +93,3 @@ def compile_c(box, name, source, *options):
 def profile(box, text):
     """The options that choose a profile with this text."""
     return "-p", str(box.write(box.outside / "rules.toml", f"version = 1\n{text}"))
-
-
-def decisions(ledger):
-    """The outcome, resource and arguments of each decision on an exec."""
-    records = [json.loads(line) for line in ledger.read_text().splitlines()]
-    return [
-        (each["decision"], each["requested"]["resource"], each["requested"]["constraints"]["arguments"])
-        for each in records
-        if each["kind"] == "decision" and each["requested"]["action"] == "execute"
-    ]

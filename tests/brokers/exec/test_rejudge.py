@@ -1,0 +1,73 @@
+"""Running programs when the set changes under them."""
+
+import inspect
+import socket
+import subprocess
+
+import psutil
+import pytest
+
+from tests.support.confinement import conductor, eventually, records
+from tests.support.exec_rules import profile
+
+STATES = """
+start = "wide"
+needs.write = ["."]
+needs.execute = [{ resource = "sleep", arguments = ["301"] }]
+states.narrow = {}
+[states.wide]
+next = ["narrow"]
+execute = [
+    { resource = "sleep", arguments = ["302"], count = 1 },
+    { resource = "make", arguments = ["test"], descendants = "any" },
+    { resource = "perl", arguments = ["-e *"] },
+]
+"""
+# The last leaves an orphaned fork, and the loop makes the broker prune what it remembers.
+SCRIPT = """
+sleep 301 & sleep 302 & make test > /dev/null &
+perl -e 'fork or sleep 304'
+for n in {1..300}; do perl -e 1; done
+echo ready; read; sleep 302; echo $?
+"""
+
+
+def sleepers(process):
+    lines = [" ".join(child.cmdline()) for child in psutil.Process(process.pid).children(recursive=True)]
+    return sorted(line for line in lines if line.startswith(("sleep", "perl", "make")))
+
+
+def test_a_new_state_ends_the_programs_that_it_does_not_allow_and_no_other(box):
+    box.write("Makefile", "test:\n\tsleep 303\n")
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        program = box.write(box.root / "conductor.py", inspect.getsource(conductor))
+        arguments = str(theirs.fileno()), *profile(box, STATES), "--", "bash", "-c", SCRIPT
+        process = box.host_popen(
+            box.python, program, *arguments, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()]
+        )
+        assert process.stdout.readline() == "ready\n"
+        assert eventually(lambda: len(sleepers(process)) == 5)
+        ours.send(b"narrow")
+        assert ours.recv(4096) == b"ok"
+        assert sleepers(process) == ["sleep 301"]
+        assert process.communicate("\n")[0] == "126\n"
+    ended = sorted(" ".join(each["arguments"]) for each in records(box, "ended"))
+    assert ended == ["-e fork or sleep 304", "302", "303", "test"]
+
+
+@pytest.mark.parametrize(("time", "expected"), [("1s", ["137", "126"]), ("1h", ["0", "0"])])
+def test_a_program_ends_when_its_time_does(user_box, time, expected):
+    options = profile(user_box, f'needs.execute = [{{ resource = "sleep", time = "{time}" }}]')
+    result = user_box.run("bash", "-c", "sleep 2; echo $?; sleep 0; echo $?", options=options)
+    assert result.stdout.split() == expected
+
+
+@pytest.mark.parametrize(("state", "status"), [("first", 126), ("second", 0)])
+def test_a_program_of_a_later_state_does_not_run_yet(user_box, state, status):
+    # Libraries load from this tree, so its mount cannot be noexec.
+    options = profile(
+        user_box, 'states = { first.next = ["second"], second.execute = ["/usr/lib/git-core"] }'
+    )
+    result = user_box.run("bash", "-c", "/usr/lib/git-core/git version", options=(*options, "--state", state))
+    assert result.returncode == status
