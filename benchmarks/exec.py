@@ -1,11 +1,12 @@
 """Time starting a program in a session with exec rules, beside one with none.
 
-Each session runs the same small server, which spawns a program when asked and waits for it. The sessions take
-turns, so a change in the machine's load falls on all alike.
+Each session runs the same small server, which times each spawn of a program until its exit. The sessions
+take turns, so a change in the machine's load falls on all alike.
 """
 
 import argparse
 import json
+import statistics
 import subprocess
 import sys
 import sysconfig
@@ -20,11 +21,15 @@ TARGET_MS = 0.3
 BATCH = 20
 PLAIN = "no exec rule"
 SERVER = f"""
-import os, sys
+import os, sys, time
+env = dict(os.environ)
 for line in sys.stdin:
-    argv = line.split()
-    codes = [os.waitpid(os.posix_spawn(argv[0], argv, os.environ), 0)[1] for _ in range({BATCH})]
-    print(max(codes), flush=True)
+    argv, times = line.split(), []
+    for _ in range({BATCH}):
+        started = time.perf_counter()
+        assert os.waitpid(os.posix_spawn(argv[0], argv, env), 0)[1] == 0
+        times.append((time.perf_counter() - started) * 1000)
+    print(times, flush=True)
 """
 FORBID = 'extends = ["default"]\nforbid.execute = [{ resource = "git", arguments = ["push *"] }]'
 # Each case: its profile, and the call that is timed.
@@ -39,7 +44,7 @@ CASES = {
 }
 
 
-def session(stack: ExitStack, root: Path, profile: str, call: str) -> Callable[[], None]:
+def session(stack: ExitStack, root: Path, times: list[float], profile: str, call: str) -> Callable[[], None]:
     with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=root, delete=False) as file:
         file.write(f"version = 1\n{profile}\n")
     capwrap = Path(sysconfig.get_path("scripts"), "capwrap")
@@ -55,21 +60,23 @@ def session(stack: ExitStack, root: Path, profile: str, call: str) -> Callable[[
 
     def batch() -> None:
         print(call, file=process.stdin, flush=True)
-        if not process.stdout or process.stdout.readline() != "0\n":
+        if not process.stdout or not (line := process.stdout.readline()):
             sys.exit(f"{call} failed under:\n{profile}")
+        times.extend(json.loads(line))
 
     return batch
 
 
 def measure(rounds: int) -> dict[str, Timing]:
+    times: dict[str, list[float]] = {name: [] for name in CASES}
     with (
         tempfile.TemporaryDirectory(prefix="capwrap-benchmark-", dir="/var/tmp") as top,
         ExitStack() as stack,
     ):
         for name in ("home", "workspace"):
             Path(top, name).mkdir()
-        batches = interleave({name: session(stack, Path(top), *case) for name, case in CASES.items()}, rounds)
-    return {name: Timing(*(each / BATCH for each in timing)) for name, timing in batches.items()}
+        interleave({name: session(stack, Path(top), times[name], *CASES[name]) for name in CASES}, rounds)
+    return {name: Timing(*statistics.quantiles(each[-rounds * BATCH :], n=4)) for name, each in times.items()}
 
 
 def print_table(timings: dict[str, Timing], rounds: int) -> None:
@@ -77,9 +84,8 @@ def print_table(timings: dict[str, Timing], rounds: int) -> None:
     print("| Case | Median | Quartiles | Added | Ratio |\n|---|--:|--:|--:|--:|")
     base = timings[PLAIN].median
     for name, (low, median, high) in timings.items():
-        print(
-            f"| {name} | {median:.2f} ms | {low:.2f} to {high:.2f} ms | {median - base:.2f} ms | {median / base:.2f} |"
-        )
+        times = f"{median:.2f} ms | {low:.2f} to {high:.2f} ms | {median - base:.2f} ms"
+        print(f"| {name} | {times} | {median / base:.2f} |")
     over = max(timing.median for timing in timings.values()) - base - TARGET_MS
     print(f"\nTarget, at most {TARGET_MS} ms added: {f'MISSED by {over:.2f} ms' if over > 0 else 'met'}")
 

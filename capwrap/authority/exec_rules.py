@@ -136,7 +136,7 @@ def may_match(pattern: str, words: Sequence[str]) -> bool:
     wanted = [word for part in parts if not part.repeats for word in part.words]
     options = [each for each in wanted if each[0].startswith("-")]
     operands = [each for each in wanted if each not in options]
-    if not all(any(_is(each, word) or _holds(each, word) for word in words) for each in options):
+    if not all(_holds(each, words) for each in options):
         return False
     matched, previous = {0}, ""  # how many operands each reading of the words has found so far
     for word in words:
@@ -149,12 +149,13 @@ def may_match(pattern: str, words: Sequence[str]) -> bool:
     return len(operands) in matched
 
 
-def _holds(option: Words, word: str) -> bool:
-    """`--force` in `--force=yes`, and `-rf` in `-fvr`."""
-    name = "*".join(option)
-    if name.startswith("--"):
-        return word.startswith(name + "=")
-    return word.startswith("-") and not word.startswith("--") and set(name) <= set(word)
+def _holds(option: Words, words: Sequence[str]) -> bool:
+    """`--force` is also in `--force=yes`, and `-rf` in `-fvr` and in `-r -f`."""
+    if any(_is(option, word) for word in words):
+        return True
+    if (name := "*".join(option)).startswith("--"):
+        return any(word.startswith(name + "=") for word in words)
+    return set(name) <= set("".join(word for word in words if word[:1] == "-" and word[:2] != "--"))
 
 
 def _is(parts: Words, word: str) -> bool:

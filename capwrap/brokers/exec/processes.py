@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _DELETED = " (deleted)"
+_CHUNK = 1 << 16
 _PATIENCE_MS = 10_000
 
 
@@ -23,7 +24,7 @@ class Process(NamedTuple):
 
 
 def look(pid: int) -> Process:
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 26)
     if not fields:
         raise ProcessLookupError
     # A process whose first thread has exited shows as a zombie, and runs on.
@@ -100,10 +101,11 @@ def end(doomed: Iterable[Process]) -> None:
 
 
 def _read(path: str) -> bytes:
-    fd, data = os.open(path, os.O_RDONLY), b""
+    fd = os.open(path, os.O_RDONLY)
     try:
-        while chunk := os.read(fd, 1 << 16):
-            data += chunk
+        data = chunk = os.read(fd, _CHUNK)
+        while len(chunk) == _CHUNK:  # these files fill the buffer until they end
+            data += (chunk := os.read(fd, _CHUNK))
     finally:
         os.close(fd)
     return data

@@ -135,7 +135,7 @@ class Warden:
         authority = self._authority
         if start.flaw:
             return authority.record(*start.own, Verdict(False, start.flaw)).reason
-        for call in start.calls:
+        for call in start.calls[:-1]:  # its own call meets the forbids whenever it is judged
             if rule := authority.policy.forbidding("execute", *call):
                 return authority.record(*call, forbidden(rule)).reason
         head = self._runs.head_over(start.process)
