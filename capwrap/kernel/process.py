@@ -2,11 +2,11 @@
 
 import ctypes
 import errno
-import os
 import posix
 
 from capwrap.kernel.libc import call
 
+MFD_CLOEXEC = 1
 PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
 PR_SET_NAME = 15
@@ -63,10 +63,20 @@ def set_name(name: str) -> None:
     prctl(PR_SET_NAME, name, "PR_SET_NAME")
 
 
+def pidfd_open(pid: int) -> int:
+    """A Python that was built against old headers, such as conda's, lacks this and `memfd_create`."""
+    return call("pidfd_open", pid, 0)
+
+
+def memfd_create(name: str) -> int:
+    return call("memfd_create", name, MFD_CLOEXEC)
+
+
 def close_all_but(keep: list[int]) -> None:
+    """Not os.closerange, which tries each number in turn if Python was built against an older libc."""
     low = 0
     for fd in sorted(keep):
         if low < fd:
-            os.closerange(low, fd)
+            call("close_range", low, fd - 1, 0)
         low = fd + 1
-    os.closerange(low, 0x7FFFFFFF)
+    call("close_range", low, 0xFFFFFFFF, 0)
