@@ -28,7 +28,23 @@ class Image(NamedTuple):
 
 class _Script(NamedTuple):
     path: str
-    line: list[str]  # as the kernel splits `#!`: the interpreter, and perhaps one more word
+    head: bytes
+    interpreter: str  # the real path of the program on its `#!` line
+    options: list[str]  # what that line puts before the script's own path
+    # Where that program is `env`: the name that it looks up, and what it puts before the script.
+    looked_up: str
+    later_options: list[str]
+
+    def given_by(self, program: str, called: str) -> list[str] | None:
+        """What stands before the script when this program is its interpreter; None if it is not."""
+        if program == self.interpreter:
+            return self.options
+        name = self.looked_up or os.path.basename(self.interpreter)
+        return (
+            self.later_options
+            if any(os.path.basename(each).startswith(name) for each in (program, called))
+            else None
+        )
 
 
 def inspect(path: str) -> Image:
@@ -45,42 +61,40 @@ class Known:
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._programs: dict[bytes, list[str]] = {}
-        self._scripts: dict[bytes, list[_Script]] = {}
+        self._scripts: list[_Script] = []
         for path in sorted(paths):
             if (head := _head(path)).startswith(b"\x7fELF"):
                 self._programs.setdefault(_likeness(head), []).append(path)
             elif head:
-                line = os.fsdecode(head[2:256].partition(b"\n")[0]).strip().split(None, 1)
-                self._scripts.setdefault(head, []).append(_Script(path, line if head[:2] == b"#!" else []))
+                self._scripts.append(_script(path, head))
 
     def originals(self, image: Image, resource: str, argv: Sequence[str]) -> list[Call]:
         """The same call, of each program that this one is a copy of."""
         paths = self._programs.get(image.likeness, [])
         return [] if resource in paths else [Call(path, words_of(path, argv)) for path in paths]
 
-    def scripts(self, pid: int, resource: str, argv: Sequence[str]) -> Iterator[tuple[Call, bool]]:
+    def scripts(self, pid: int, program: str, argv: Sequence[str]) -> Iterator[tuple[Call, bool]]:
         """Each known script that this interpreter is given, and whether just as its `#!` line says."""
-        for at, word in enumerate(argv[1:_DEPTH] if self._scripts else (), 1):
+        candidates = [each for each in self._scripts if argv and each.given_by(program, argv[0]) is not None]
+        for at, word in enumerate(argv[1:_DEPTH] if candidates else (), 1):
             if word.startswith("-") or not (path := _inside(pid, word)):
                 continue
-            alike = self._scripts.get(_head(path), [])
+            head = _head(path)
+            alike = [script for script in candidates if script.head == head]
             same = [script for script in alike if _is_same_file(script.path, path)]
             for script in same or alike:
-                if (expected := _options(script.line, resource, argv[0])) is not None:
-                    yield Call(script.path, tuple(argv[at + 1 :])), bool(same) and argv[1:at] == expected
+                is_exact = bool(same) and argv[1:at] == script.given_by(program, argv[0])
+                yield Call(script.path, tuple(argv[at + 1 :])), is_exact
 
 
-def _options(line: list[str], resource: str, called: str) -> list[str] | None:
-    """What the `#!` line puts between this program and the script; None if it is not the interpreter."""
-    interpreter, *rest = line or ["/bin/sh"]
-    names = {os.path.basename(called), os.path.basename(resource)}
-    if os.path.realpath(interpreter) == resource or os.path.basename(interpreter) in names:
-        return rest
-    words = rest[0].split() if rest and os.path.basename(interpreter) == "env" else []
-    for at, word in enumerate(words):
-        if word[0] != "-" and "=" not in word:
-            return words[at + 1 :] if any(name.startswith(os.path.basename(word)) for name in names) else None
-    return None
+def _script(path: str, head: bytes) -> _Script:
+    line = os.fsdecode(head[2:256].partition(b"\n")[0]).strip() if head.startswith(b"#!") else ""
+    interpreter, *options = line.split(None, 1) or ["/bin/sh"]  # as the kernel splits it
+    words = options[0].split() if options and os.path.basename(interpreter) == "env" else []
+    while words and (words[0].startswith("-") or "=" in words[0]):
+        del words[0]
+    later = (os.path.basename(words[0]), words[1:]) if words else ("", options)
+    return _Script(path, head, os.path.realpath(interpreter), options, *later)
 
 
 def _inside(pid: int, word: str) -> str:

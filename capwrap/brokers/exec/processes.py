@@ -38,9 +38,14 @@ def program(pid: int) -> str:
     return path.removesuffix(_DELETED) if path.endswith(_DELETED) and not os.stat(link).st_nlink else path
 
 
-def strings(pid: int, name: str) -> list[str]:
-    """`cmdline` or `environ`."""
-    return os.fsdecode(_read(f"/proc/{pid}/{name}")).split("\0")[:-1]
+def argv(pid: int) -> list[str]:
+    return os.fsdecode(_read(f"/proc/{pid}/cmdline")).split("\0")[:-1]
+
+
+def loader_settings(pid: int) -> list[str]:
+    """Each LD_ variable, as NAME=VALUE."""
+    entries = (b"\0" + _read(f"/proc/{pid}/environ")).split(b"\0LD_")[1:]
+    return ["LD_" + os.fsdecode(entry.partition(b"\0")[0]) for entry in entries]
 
 
 def has_children(pid: int) -> bool:
