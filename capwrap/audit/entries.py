@@ -11,9 +11,8 @@ from capwrap.authority.records import Capability
 def derived(mediator: Mediator) -> Iterator[Entry]:
     """A set, as one record for each of its parts and then the hash by which decisions refer to it."""
     derivation = mediator.derivation
-    for capability in derivation.capabilities:
-        origin = derivation.origins[capability.action, capability.resource]
-        yield "capability", {"capability": capability.to_dict(), "origin": origin}
+    for capability, need in zip(derivation.capabilities, derivation.needs, strict=True):
+        yield "capability", {"capability": capability.to_dict(), "origin": need.origin}
     for rule in derivation.forbids:
         yield "forbid", rule._asdict()
     count = len(derivation.capabilities)

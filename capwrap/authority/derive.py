@@ -23,6 +23,7 @@ class Derivation(NamedTuple):
     origins: Mapping[tuple[str, str], str]  # by action and resource
     provenance: str
     expiry: int
+    needs: tuple[Need, ...]  # the one behind each capability
 
 
 def derive(state: WorkflowState, expiry: int) -> Derivation:
@@ -53,7 +54,7 @@ def derive(state: WorkflowState, expiry: int) -> Derivation:
         for need in needs
     )
     origins = {(need.action, need.resource): need.origin for need in needs}
-    return Derivation(state, capabilities, forbids, origins, source, expiry)
+    return Derivation(state, capabilities, forbids, origins, source, expiry, tuple(needs))
 
 
 def settled_forbids(state: WorkflowState) -> tuple[Forbid, ...]:

@@ -56,6 +56,7 @@ class Mediator:
         self.mounted = (
             self.policy if len(free) == len(derivation.capabilities) else Policy(free, derivation.forbids)
         )
+        self._needs = dict(zip(map(id, derivation.capabilities), derivation.needs, strict=True))
         # The provenance fixes every field of every capability but the expiry.
         timed = [each.expiry for each in derivation.capabilities if each.constraints.time]
         self.set_hash = provenance.digest([derivation.provenance, derivation.expiry, *timed])
@@ -82,11 +83,12 @@ class Mediator:
         for held in sorted(
             self.policy.covering(action, resource), key=lambda each: bool(each.constraints.count)
         ):
+            need = self._needs[id(held)]
             if not (obstacle := _obstacle(held, requested, now, spent)):
-                origin = self.derivation.origins[held.action, held.resource]
-                return Verdict(True, f"{origin} grants {held.action} {held.resource}", held)
+                return Verdict(True, f"{need.origin} grants {held.action} {held.resource}", held)
             # A spent count on a rule that matched says more than another rule that did not.
-            if not (scopes.is_for_kin(held.action, held.constraints.arguments) or _SPENT in reason):
+            # The bounds on a program's helpers, or on an agent's own calls, are not the operator's to mend.
+            if not ((held.action == "execute" and need.built_in) or _SPENT in reason):
                 reason = f"the capability to {held.action} {held.resource} {obstacle}"
         return Verdict(False, reason)
 

@@ -58,10 +58,10 @@ def _account(prepared: Prepared) -> dict[str, Any]:
                 "action": capability.action,
                 "resource": capability.resource,
                 "bounds": _bounds(capability.constraints),
-                "origin": derivation.origins[capability.action, capability.resource],
+                "origin": need.origin,
                 "layers": list(enforcement.layers(capability)),
             }
-            for capability in derivation.capabilities
+            for capability, need in zip(derivation.capabilities, derivation.needs, strict=True)
         ],
         "forbids": [rule._asdict() for rule in derivation.forbids],
         "credentials": [

@@ -1,6 +1,6 @@
 """What each process of a sandbox was started as. The caller holds the authority's lock."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from capwrap.brokers.exec import processes
@@ -55,6 +55,11 @@ class Runs:
             if run := self._by_process.get(each.key):
                 return run.head
         return None
+
+    def keep_heads(self, holds: Callable[[Head], bool]) -> None:
+        for key, run in self._by_process.items():
+            if run.head and not holds(run.head):
+                self._by_process[key] = run._replace(head=None)
 
     def live(self) -> list[tuple[Process, Run]]:
         found = []

@@ -48,7 +48,8 @@ def test_a_script_is_held_to_its_rule_and_does_not_lend_its_interpreter(user_box
     needs.execute = [{ resource = "./deploy", arguments = ["a", "b", "c"], count = 2 }]
     """
     script = "./deploy x; dash deploy y; dash -c ': > made-z' deploy a; ./deploy a; ./deploy b; ./deploy c"
-    bash(user_box, script, rules)
+    user_box.write("dash", ": > made-by-another-script\n")
+    bash(user_box, f"(exec -a env dash dash deploy a); {script}", rules)
     assert made(user_box) == ["made-a", "made-b"]
 
 
@@ -103,6 +104,18 @@ def test_everyday_git_runs_its_own_helpers(user_box):
     assert (result.returncode, result.stderr) == (0, "")
     assert last_commit(user_box)[1] == "Third"
     assert (user_box.workspace / "notes.txt").read_text() == "second\n"
+
+
+def test_a_helper_does_not_escape_the_rule_of_a_program_that_it_is_a_copy_of(user_box):
+    make_remote(user_box)
+    rules = """
+    needs.write = ["."]
+    needs.execute = [".", "cp", { resource = ["git", "touch"], arguments = ["commit *", "made-a *"] }]
+    """
+    edit = 'GIT_EDITOR="./t made-$name" git commit --allow-empty'
+    author = "export GIT_{AUTHOR,COMMITTER}_{NAME,EMAIL}=a"
+    bash(user_box, f"{author}; cp /usr/bin/touch t; for name in a b; do {edit}; done", rules)
+    assert made(user_box) == ["made-a"]
 
 
 def test_a_command_granted_by_name_alone_has_its_helpers(user_box):
