@@ -7,6 +7,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 # From 424 on, every architecture uses the same numbers. Older C libraries have no wrapper for these.
 _NUMBERS = {
+    "pidfd_send_signal": 424,
     "open_tree": 428,
     "move_mount": 429,
     "fsopen": 430,

@@ -68,6 +68,10 @@ def pidfd_open(pid: int) -> int:
     return call("pidfd_open", pid, 0)
 
 
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    call("pidfd_send_signal", pidfd, number, None, 0)
+
+
 def memfd_create(name: str) -> int:
     return call("memfd_create", name, MFD_CLOEXEC)
 

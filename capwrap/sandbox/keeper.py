@@ -41,7 +41,7 @@ def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoR
             to_init.close()
             init.main(from_init)
         from_init.close()
-        supervisor.send("forked", {}, [pidfd := os.pidfd_open(init_pid)])
+        supervisor.send("forked", {}, [pidfd := process.pidfd_open(init_pid)])
         os.close(pidfd)
         last_words = _Keeper(supervisor, brokers, to_init, news).serve()
     except BaseException as error:
@@ -144,6 +144,9 @@ class _Keeper:
         try:
             if kind == "socket":
                 fd = _socket.socket(*body["arguments"]).detach()
+            elif kind == "handle":
+                (handle,) = (each for each in self._tree.plan.handles if each.name == body["name"])
+                fd = descriptors.open_handle(self._attic, handle)
             elif kind == "place":
                 fd = clone(self._attic.root, body["path"], recursive=False)
             elif (fd := self._attic.listeners.pop(body["path"], -1)) < 0:

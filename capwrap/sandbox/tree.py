@@ -137,13 +137,14 @@ class Tree:
                 for mount in batch:
                     if mount.kind not in (BIND, HOME, DEVICE):
                         clones[mount.path] = self._make(mount)
-                    source = clones[mount.source if mount.kind == HOME else mount.path]
+                    source = clones[mount.source or mount.path if mount.kind in (BIND, HOME) else mount.path]
                     if source is None and mount.kind == HOME:
                         raise CapwrapError(f"the private home {mount.source} has gone")
                     if source is None or not self._is_as_planned(mount, source):
                         yield mount, None
                     else:
-                        mounts.mount_setattr(source, mount.path, _attributes(mount), recursive=True)
+                        runs = MOUNT_ATTR_NOEXEC if mount.kind == SKELETON and mount.executable else 0
+                        mounts.mount_setattr(source, mount.path, _attributes(mount), runs, recursive=True)
                         yield mount, source
             finally:
                 for source in filter(None, clones.values()):

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from capwrap.cli.flags import FLAGS
+from capwrap.profile.flags import FLAGS
 from tests.support.box import succeeded
 
 CHECKOUT = Path(__file__).parents[2]
 SAMPLE = CHECKOUT / "examples/wordcount"
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger"))]
+PAGES = ["README.md", *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger", "exec", "agents"))]
 
 
 def replay(box, transcript):

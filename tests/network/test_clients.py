@@ -140,6 +140,19 @@ def test_npm_installs_a_scoped_package_from_the_users_registry(site, tmp_path):
     assert site.seen()[-2:] == [("GET", "/@scope%2fname", BEARER), ("GET", "/name.tgz", None)]
 
 
+def test_go_asks_the_users_module_proxy_with_their_login(site):
+    require("go")
+    site.origin.routes["/example.test/sample/@v/list"] = lambda handler: handler.reply("v1.0.0\n")
+    site.origin.default = lambda handler: handler.reply(
+        '{"Version": "v1.0.0"}' if handler.path.endswith(".info") else "module example.test/sample\n"
+    )
+    site.box.write("go.mod", "module mine\n")
+    env = {"GOPROXY": f"https://user:{SECRET}@api.test", "GOSUMDB": "off"}
+    script = "go env; go list -m -versions example.test/sample"
+    assert "example.test/sample v1.0.0" in succeeded(site.sh(script, "--with", "go", env=env))
+    assert {header for _, _, header in site.seen()} == {basic("user")}
+
+
 def test_nodes_fetch_works_with_no_proxy_settings(site):
     site.profile(HOLDS_KEY + 'connect = ["*.cdn.test:443"]')
     script = """
@@ -231,6 +244,19 @@ def test_gh_and_git_use_the_users_login_and_a_forbid_stops_a_merge(site, remote,
     site.profile("version = 1")
     succeeded(site.sh(f"cd clone && {merge}", "--with", "github"))
     assert merges() == [f"token {SECRET}"]
+
+
+def test_a_token_variable_serves_the_default_service_on_its_two_hosts(
+    site, keep, company_ca, remote, tmp_path
+):
+    names = ("github.com", "api.github.com")
+    stand_in = keep(Origin(company_ca.server_context(*names)))
+    stand_in.default = git_backend(require("git"), tmp_path, basic("x-access-token"))
+    stand_in.routes["/user"] = lambda handler: handler.reply('{"login": "me"}')
+    site.profile("[hosts]\n" + "".join(f'"{name}:443" = "{stand_in.address}"\n' for name in names))
+    script = "git clone https://github.com/acme/app.git && gh api user --jq .login && printenv >&2"
+    assert succeeded(site.sh(script, "--with", "github", env={"GITHUB_TOKEN": SECRET})) == "me\n"
+    assert stand_in.requests[-1].headers["Authorization"] == f"token {SECRET}"
 
 
 def test_graphql_rules_let_gh_open_a_pull_request_and_nothing_more(site):

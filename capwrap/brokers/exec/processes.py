@@ -6,6 +6,8 @@ import signal
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from capwrap.kernel.process import pidfd_open, pidfd_send_signal
+
 _DELETED = " (deleted)"
 _CHUNK = 1 << 16
 _PATIENCE_MS = 10_000
@@ -89,9 +91,9 @@ def end(doomed: Iterable[Process]) -> None:
     try:
         for process in doomed:
             try:
-                held.append(fd := os.pidfd_open(process.pid))
+                held.append(fd := pidfd_open(process.pid))
                 if look(process.pid).key == process.key:
-                    signal.pidfd_send_signal(fd, signal.SIGKILL)
+                    pidfd_send_signal(fd, signal.SIGKILL)
                 else:
                     os.close(held.pop())
             except (ProcessLookupError, FileNotFoundError):

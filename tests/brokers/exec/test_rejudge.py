@@ -46,6 +46,7 @@ def test_a_new_state_ends_the_programs_that_it_does_not_allow_and_no_other(box):
         process = box.host_popen(
             box.python, program, *arguments, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()]
         )
+        theirs.close()
         assert process.stdout.readline() == "ready\n"
         assert eventually(lambda: len(sleepers(process)) == 5)
         ours.send(b"narrow")
