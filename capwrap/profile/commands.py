@@ -75,7 +75,12 @@ def settled(needs: Sequence[Need], launched: Sequence[Need], survey: Survey) -> 
     if not rules:
         return list(needs)
     if launched and any(rule.resource == launched[0].resource for rule in rules):
-        needs = [need for need in needs if not any(need is each for each in launched)]
+        yielding = {(each.resource, each.origin) for each in launched if each.action == "execute"}
+        needs = [
+            need
+            for need in needs
+            if need.action != "execute" or need.bounded or (need.resource, need.origin) not in yielding
+        ]
     return [*needs, *_descendants(needs, survey)]
 
 

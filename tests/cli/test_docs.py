@@ -15,7 +15,10 @@ from tests.support.box import succeeded
 
 CHECKOUT = Path(__file__).parents[2]
 SAMPLE = CHECKOUT / "examples/wordcount"
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger", "exec", "agents"))]
+PAGES = [
+    "README.md",
+    *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger", "exec", "agents")),
+]
 
 
 def replay(box, transcript):

@@ -170,7 +170,7 @@ def test_an_exec_that_cannot_be_traced_stops_the_launch(user_box):
     assert "exec rules take ptrace" in result.stderr
 
 
-@pytest.mark.parametrize("profiles", [["default"], ["default", "gemini"], ["base"]])
+@pytest.mark.parametrize("profiles", [["default"], ["default", "gemini"], ["shell"]])
 def test_a_session_with_no_exec_rule_has_no_listener_and_imports_no_broker(user_box, profiles):
     def observe(*options):
         command = "grep", "Seccomp_filters", "/proc/self/status"
