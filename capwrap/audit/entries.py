@@ -15,9 +15,8 @@ _MOST_KEPT = 8192  # characters
 def derived(mediator: Mediator) -> Iterator[Entry]:
     """A set, as one record for each of its parts and then the hash by which decisions refer to it."""
     derivation = mediator.derivation
-    for capability in derivation.capabilities:
-        origin = derivation.origins[capability.action, capability.resource]
-        yield "capability", {"capability": capability.to_dict(), "origin": origin}
+    for capability, need in zip(derivation.capabilities, derivation.needs, strict=True):
+        yield "capability", {"capability": capability.to_dict(), "origin": need.origin}
     for rule in derivation.forbids:
         yield "forbid", rule._asdict()
     count = len(derivation.capabilities)

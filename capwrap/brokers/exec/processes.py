@@ -9,6 +9,7 @@ from typing import NamedTuple
 from capwrap.kernel.process import pidfd_open, pidfd_send_signal
 
 _DELETED = " (deleted)"
+_CHUNK = 1 << 16
 _PATIENCE_MS = 10_000
 
 
@@ -25,7 +26,7 @@ class Process(NamedTuple):
 
 
 def look(pid: int) -> Process:
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 26)
     if not fields:
         raise ProcessLookupError
     # A process whose first thread has exited shows as a zombie, and runs on.
@@ -39,9 +40,14 @@ def program(pid: int) -> str:
     return path.removesuffix(_DELETED) if path.endswith(_DELETED) and not os.stat(link).st_nlink else path
 
 
-def strings(pid: int, name: str) -> list[str]:
-    """`cmdline` or `environ`."""
-    return os.fsdecode(_read(f"/proc/{pid}/{name}")).split("\0")[:-1]
+def argv(pid: int) -> list[str]:
+    return os.fsdecode(_read(f"/proc/{pid}/cmdline")).split("\0")[:-1]
+
+
+def loader_settings(pid: int) -> list[str]:
+    """Each LD_ variable, as NAME=VALUE."""
+    entries = (b"\0" + _read(f"/proc/{pid}/environ")).split(b"\0LD_")[1:]
+    return ["LD_" + os.fsdecode(entry.partition(b"\0")[0]) for entry in entries]
 
 
 def has_children(pid: int) -> bool:
@@ -102,10 +108,11 @@ def end(doomed: Iterable[Process]) -> None:
 
 
 def _read(path: str) -> bytes:
-    fd, data = os.open(path, os.O_RDONLY), b""
+    fd = os.open(path, os.O_RDONLY)
     try:
-        while chunk := os.read(fd, 1 << 16):
-            data += chunk
+        data = chunk = os.read(fd, _CHUNK)
+        while len(chunk) == _CHUNK:  # these files fill the buffer until they end
+            data += (chunk := os.read(fd, _CHUNK))
     finally:
         os.close(fd)
     return data
