@@ -29,6 +29,8 @@ else:
         @classmethod
         def _completed(cls, values, named):
             rest, defaults = cls._fields[len(values) :], cls._field_defaults
+            if not named and 0 < len(rest) <= len(defaults):
+                return values + cls._tail[-len(rest) :]
             try:
                 values += tuple([named.pop(name) if name in named else defaults[name] for name in rest])
             except KeyError as error:
@@ -63,6 +65,7 @@ else:
                 return super().__new__(cls, name, bases, body)
             fields = tuple(body.get("__annotations__", ()))
             body["_field_defaults"] = {field: body[field] for field in fields if field in body}
+            body["_tail"] = tuple(body["_field_defaults"].values())
             body |= {field: _tuplegetter(at, None) for at, field in enumerate(fields)}
             return type(
                 name, (_Record,), body | {"_fields": fields, "__match_args__": fields, "__slots__": ()}

@@ -17,7 +17,7 @@ from capwrap.authority.records import (
     PermissionDecision,
     PermissionExpansionRequest,
 )
-from capwrap.authority.resources import ALLOWED_BY
+from capwrap.authority.resources import ALLOWED_BY, lineage
 from capwrap.authority.workflow import Forbid, Need
 
 UNCOVERED = "no capability covers it"
@@ -84,21 +84,26 @@ class Mediator:
         action, resource, arguments = requested.action, requested.resource, requested.constraints.arguments
         if action not in ACTIONS:
             return Verdict(False, unknown("action", action, ACTIONS))
-        if rule := self.policy.forbidding(action, resource, arguments):
+        above = lineage(resource)
+        if rule := self.policy.forbidding(action, resource, arguments, above):
             return forbidden(rule)
-        reason = self._absence(action, resource)
-        # A count is not used up where a capability without one would serve.
-        for held in sorted(
-            self.policy.covering(action, resource), key=lambda each: bool(each.constraints.count)
-        ):
+        covering, reason = self.policy.covering(action, resource, above), ""
+        if covering[1:]:  # a count is not used up where a capability without one would serve
+            covering.sort(key=lambda each: bool(each.constraints.count))
+        for held in covering:
             need = self._needs[id(held)]
-            if not (obstacle := _obstacle(held, requested, now, real) or _used_up(held, action, spent)):
-                return Verdict(True, f"{need.origin} grants {held.action} {held.resource}", held)
+            if not (
+                obstacle := _obstacle(held, requested, now, real) or (spent and _used_up(held, action, spent))
+            ):
+                return Verdict(
+                    True, f"{need.origin} grants {held.action} {held.resource}", held, None, False, None
+                )
             # A spent count on a rule that matched says more than another rule that did not.
             # The bounds on a program's helpers, or on an agent's own calls, are not the operator's to mend.
             if not ((held.action == "execute" and need.built_in) or _SPENT in reason):
                 reason = f"the capability to {held.action} {held.resource} {obstacle}"
-        return Verdict(False, reason, spent=bool(spent) and self.judge(requested, now, (), real).granted)
+        is_spent = bool(spent) and self.judge(requested, now, (), real).granted
+        return Verdict(False, reason or self._absence(action, resource), None, None, is_spent, None)
 
     def mediate(self, requested: Capability, now: float, spent: Container[str] = ()) -> PermissionDecision:
         """The verdict as a full record, with the set that it was held against."""
@@ -137,24 +142,18 @@ def _obstacle(held: Capability, requested: Capability, now: float, real: Callabl
         return "has expired"
     if requested.principal != held.principal:
         return "belongs to another principal"
-    if requested.constraints.task_id not in (None, held.constraints.task_id):
+    asked, bounds = requested.constraints, held.constraints
+    if asked.task_id != bounds.task_id and asked.task_id is not None:
         return "was derived for another task"
-    if requested.constraints.workflow_state not in (None, held.constraints.workflow_state):
+    if asked.workflow_state != bounds.workflow_state and asked.workflow_state is not None:
         return "was derived for another state"
     if requested.delegation == "allowed" and held.delegation != "allowed":
         return "may not be delegated"
-    if (
-        requested.action != held.action and held.action == "execute"
-    ):  # the bounds on starting a program do not bind reading it
-        return ""
-    bounds = held.constraints
-    if obstacle := scopes.obstacle(
-        held.action, held.resource, bounds.arguments, requested.constraints.arguments, real
-    ):
+    # The bounds on starting a program do not bind reading it.
+    is_bounded = bounds.arguments is not None and requested.action == held.action
+    if is_bounded and (obstacle := scopes.obstacle(*held[1:3], bounds.arguments, asked.arguments, real)):
         return obstacle
-    if uncleared := [
-        each for each in requested.constraints.data_labels or () if each not in (bounds.data_labels or ())
-    ]:
+    if asked.data_labels and (uncleared := sorted(set(asked.data_labels) - set(bounds.data_labels or ()))):
         return f"is not cleared for data labelled {', '.join(uncleared)}, which this session carries"
     return ""
 

@@ -4,7 +4,7 @@ Rules on files are indexed by path, so a ruling costs one look-up per folder abo
 are. Those on hosts and tools are few, and are tried in turn.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from capwrap.authority import globs, scopes
 from capwrap.authority.hints import Any, NamedTuple
@@ -41,26 +41,33 @@ class Policy:
     def evaluate(self, action: str, resource: str) -> Ruling:
         if rule := self.forbidding(action, resource):
             return Ruling(FORBID, forbid=rule)
-        capability = next(self.covering(action, resource), None)
+        capability = next(iter(self.covering(action, resource)), None)
         return Ruling(ALLOW, capability) if capability else Ruling(FALLBACK)
 
     def allows(self, action: str, resource: str) -> bool:
-        return self.evaluate(action, resource).effect == ALLOW
+        above = lineage(resource)
+        return bool(self.covering(action, resource, above)) and not self.forbidding(
+            action, resource, None, above
+        )
 
-    def covering(self, action: str, resource: str) -> Iterator[Capability]:
-        """The capabilities that cover the act, narrowest first, whatever the forbids say."""
+    def covering(self, action: str, resource: str, above: list[str] | None = None) -> list[Capability]:
+        """The capabilities that cover the act, narrowest first, whatever the forbids say.
+
+        Here and below, `above` is the resource's lineage, for a caller that has it already.
+        """
         if action not in FILE_ACTIONS:
-            yield from (
+            return [
                 each
                 for each in self._services
                 if each.action == action and scopes.covers(action, each.resource, resource)
-            )
-            return
-        actions = ALLOWED_BY[action]
-        for above in lineage(resource):
-            for capability in self._allowed.get(above, ()):
-                if capability.action in actions:
-                    yield capability
+            ]
+        found, actions, allowed = [], ALLOWED_BY[action], self._allowed
+        for path in above or lineage(resource):
+            if path in allowed:
+                for capability in allowed[path]:
+                    if capability.action in actions:
+                        found.append(capability)
+        return found
 
     def rules_on(self, action: str, resource: str) -> list[Forbid]:
         """The forbids and guards that bear on the act, whatever its arguments."""
@@ -73,8 +80,16 @@ class Policy:
             ]
         return [rule for rule in rules if rule.action in STOPPED_BY[action]]
 
-    def forbidding(self, action: str, resource: str, arguments: Any = None) -> Forbid | None:
+    def forbidding(
+        self, action: str, resource: str, arguments: Any = None, above: list[str] | None = None
+    ) -> Forbid | None:
         """The rule that stops the act. One that nobody can lift is named first, and a guard last."""
+        if (
+            action in FILE_ACTIONS
+            and not self._patterns
+            and self._forbidden.keys().isdisjoint(above or lineage(resource))
+        ):
+            return None
         stopping = (
             rule
             for rule in self.rules_on(action, resource)

@@ -4,7 +4,7 @@ A host path is absolute and free of symlinks, and stands for a file or a whole s
 place that exists only for the session. `fd:NAME=PATH` is a pre-opened handle.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Container
 
 PRIVATE_HOME = "private:home"
 PRIVATE_TMP = "private:tmp"
@@ -73,12 +73,14 @@ def parent(path: str) -> str:
     return path.rpartition("/")[0] or "/"
 
 
-def lineage(resource: str) -> Iterator[str]:
+def lineage(resource: str) -> list[str]:
     """The resource, then every resource that covers it, nearest first."""
-    yield resource
-    while is_path(resource) and resource != "/":
-        resource = parent(resource)
-        yield resource
+    found = [resource]
+    if resource[:1] == "/" != resource:
+        while resource := resource.rpartition("/")[0]:
+            found.append(resource)
+        found.append("/")
+    return found
 
 
 def nearest(path: str, trees: Container[str]) -> str | None:
