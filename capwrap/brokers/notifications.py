@@ -27,6 +27,7 @@ class Dispatcher:
         """`failed` hears of a handler's exception. Its call is refused, and its tracees are killed."""
         self._failed = failed
         self._handlers: dict[int, Handler] = {}
+        self._observers: dict[int, Callable[[Notification], None]] = {}
         self._listener: Listener | None = None
         self._turn, self._counting = _thread.allocate_lock(), _thread.allocate_lock()
         self._leader = self._threads = self._idle = 0
@@ -38,9 +39,13 @@ class Dispatcher:
             if self._handlers.setdefault(number, handler) != handler:
                 raise ValueError(f"system call {number} has a handler already")
 
+    def observe(self, numbers: Iterable[int], observer: Callable[[Notification], None]) -> None:
+        """An observer sees a call before its handler does, and has no say. With no handler, it goes on."""
+        self._observers |= dict.fromkeys(numbers, observer)
+
     def program(self) -> bytes:
         """The filter for the sandbox's first process to install."""
-        return notify.program(self._handlers)
+        return notify.program({*self._handlers, *self._observers})
 
     def start(self) -> int:
         """Return the socket on which that process sends the listener. The caller closes it once it is passed.
@@ -103,7 +108,9 @@ class Dispatcher:
 
     def _handle(self, listener: Listener, notification: Notification) -> None:
         try:
-            self._handlers[notification.number](listener, notification)
+            if observer := self._observers.get(notification.number):
+                observer(notification)
+            self._handlers.get(notification.number, Listener.let_through)(listener, notification)
         except BaseException:
             try:
                 listener.fail(notification, errno.EPERM)

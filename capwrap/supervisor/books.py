@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
@@ -54,6 +55,9 @@ class Books:
         self.real: Callable[[str], str] = os.path.realpath  # for `path_under`
         self._uses: dict[str, int] = {}
         self._passable = mediator, mediator
+        self._cost: dict[
+            str, int
+        ] = {}  # microseconds, of the latest check and of the latest decision's write
 
     def passable(self) -> Mediator:
         """The part of the current set that sub-agents may be given."""
@@ -69,9 +73,11 @@ class Books:
     ) -> Verdict:
         """Only looks. A use that is under way has been counted already, so it asks with `counted` false."""
         with self.lock:
+            began = time.perf_counter_ns()
             labels = self.taint.carried(action, resource, host, under_way=not counted)
             requested = self.mediator.candidate(action, resource, arguments, labels)
             verdict = self.mediator.judge(requested, self.now(), self.spent if counted else (), self.real)
+            self._cost["check_us"] = (time.perf_counter_ns() - began) // 1000
             for books, theirs in self._verdicts_above(requested) if counted else ():
                 # The set here is already within the one above, but a count there is shared.
                 if not theirs.granted and (theirs.spent if verdict.granted else verdict.reason == UNCOVERED):
@@ -89,12 +95,14 @@ class Books:
     def record(self, action: str, resource: str, arguments: Any, verdict: Verdict, **more: Any) -> Verdict:
         """Record a verdict that was reached under the lock, and count it. `asked` marks a question."""
         with self.lock:
-            host = more.get("host", "")
+            began, host = time.perf_counter_ns(), more.get("host", "")
+            more |= self._cost
             requested = self.mediator.candidate(
                 action, resource, arguments, self.taint.carried(action, resource, host)
             )
             kind, fields = entries.decided(self.mediator, requested, verdict)
             seq = self.ledger.append([(kind, fields | more | ({"chain": self.chain} if self.caller else {}))])
+            self._cost = {"last_write_us": (time.perf_counter_ns() - began) // 1000}
             if not verdict.granted:
                 return self._denied(
                     Denial(seq, action, resource, entries.kept(arguments)), verdict, more.get("asked")

@@ -102,6 +102,7 @@ class Worker:
             "home": task.host.home,
             "principal": task.start.principal,
             "profiles": [{"name": each.name, "hash": each.hash} for each in task.profiles],
+            "ranks": task.gate.ranks,
             "tier": enforcement.tier,
             "landlock_abi": enforcement.landlock_abi,
             "unenforced_guards": list(enforcement.unenforced_guards),
