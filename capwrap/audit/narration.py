@@ -37,6 +37,8 @@ _TELLERS: dict[str, Callable[[Record], str]] = {
     "exit": lambda r: f"exit {r['exit_code']}" + (f": {r['error']}" if r["error"] else ""),
     "label": lambda r: f"{r['label']}, from {r['source']}",
     "tool_call_observation": lambda r: f"{r['resource']} {r['outcome']} in {r['seconds']}s",
+    "file": lambda r: f"{r['decision']} {_act(r)}: {r['reason'] if r['decision'] == 'deny' else r['how']}",
+    "unwatched": lambda r: r["reason"],
     "exposure": lambda r: r["path"],
     "change": lambda r: f"{r['path']} {r['remark']}",
     "end": lambda r: f"exit {r['exit_code']}" + (f": {r['error']}" if r["error"] else ""),

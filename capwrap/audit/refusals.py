@@ -14,6 +14,7 @@ class Refusals:
     def __init__(self, workspace: str) -> None:
         self._workspace = workspace
         self._denials: dict[tuple[str, str], dict[str, Any]] = {}
+        self._watched: dict[tuple[str, str, str], dict[str, Any]] = {}  # apart, so as to crowd out no other
         self._failures: dict[tuple[str, str], int] = {}
 
     def denied(self, action: str, resource: str, arguments: Any, verdict: Verdict) -> str:
@@ -27,12 +28,18 @@ class Refusals:
             self._denials.setdefault(key, denial)["count"] += 1
         return f"denied {_act(denial)}: {verdict.reason}{_remedy(denial)}"
 
+    def watched(self, action: str, resource: str, reason: str, flag: str) -> None:
+        """Count a refusal by the kernel."""
+        if (key := (action, resource, reason)) in self._watched or len(self._watched) < MOST_KEPT:
+            denial = {"action": action, "resource": resource, "arguments": None, "reason": reason}
+            self._watched.setdefault(key, denial | {"allow": flag or None, "count": 0})["count"] += 1
+
     def failed(self, resource: str, reason: str) -> None:
         if (key := (resource, reason)) in self._failures or len(self._failures) < MOST_SHOWN:
             self._failures[key] = self._failures.get(key, 0) + 1
 
     def denials(self) -> list[dict[str, Any]]:
-        return [dict(denial) for denial in self._denials.values()]
+        return [dict(denial) for denial in (*self._denials.values(), *self._watched.values())]
 
     def summary(self, session: str) -> Iterator[str]:
         for (resource, reason), count in self._failures.items():
@@ -40,7 +47,7 @@ class Refusals:
         for denial in self.denials()[:MOST_SHOWN]:
             reason = "" if denial["allow"] else f": {denial['reason']}"
             yield f"denied {_act(denial)}{_times(denial['count'])}{reason}{_remedy(denial)}"
-        if len(self._denials) > MOST_SHOWN:
+        if len(self._denials) + len(self._watched) > MOST_SHOWN:
             yield f"there were more denials. To see them: capwrap log {session}"
 
 

@@ -39,7 +39,7 @@ FLAGS = (
     Flag(("--ledger",), "ledger", "FILE", False, "Where this session's ledger goes."),
     Flag(("--result",), "result", "FILE", False, "Write the outcome as JSON at exit."),
     Flag(("--isolation",), "isolation", "auto|namespaces", False, "The tier to run at."),
-    Flag(("--watch",), "watch", "", False, "", hidden=True),
+    Flag(("--watch",), "watch", "", False, "Also record which files were used or refused."),
 )  # fmt: skip
 HELP = ("-h", "--help")
 _BY_NAME = {name: flag for flag in FLAGS for name in flag.names}

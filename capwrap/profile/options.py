@@ -34,14 +34,7 @@ class Options(NamedTuple):
     watch: bool = False
 
 
-# Refused, because ignoring one would leave the operator believing that it holds.
-_UNENFORCED = ("watch",)
-
-
 def check(options: Options) -> None:
-    for name in _UNENFORCED:
-        if getattr(options, name):
-            raise CapwrapError(f"--{name}: this release cannot enforce it")
     for flag in options.publish:
         published(flag)
     if options.isolation not in ISOLATION:

@@ -103,6 +103,7 @@ class Worker:
             "principal": task.start.principal,
             "profiles": [{"name": each.name, "hash": each.hash} for each in task.profiles],
             "ranks": task.gate.ranks,
+            "watch": self.supervisor.prepared.request.options.watch,
             "tier": enforcement.tier,
             "landlock_abi": enforcement.landlock_abi,
             "unenforced_guards": list(enforcement.unenforced_guards),
@@ -127,7 +128,13 @@ class Worker:
 
             self._execs = execs.Execs(self.books, self.host, self.sandbox)
         built = command.build(prepared, self._plan, launch.argv, env, self.owner)
-        command.check_started(prepared, (self._execs or self.sandbox).start(built, self.owner.stdio))
+        start = (self._execs or self.sandbox).start
+        if self.supervisor.prepared.request.options.watch:
+            from capwrap.supervisor.watching import Watching
+
+            watching = Watching(self, self._execs.dispatcher if self._execs else None)
+            start = start if self._execs else watching.start
+        command.check_started(prepared, start(built, self.owner.stdio))
         self.supervisor.loop.add(self.sandbox.fileno(), self.hear)
         self._await_lapse(prepared.began)
 

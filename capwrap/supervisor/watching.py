@@ -1,0 +1,109 @@
+"""One sandbox's watcher, wired to its books. Imported only under `--watch`.
+
+What it sees goes past the mediator's own tally: it is no evidence at the gate, and sets off no fallback.
+"""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from capwrap.authority import resources
+from capwrap.authority.advice import advice
+from capwrap.authority.mediator import UNCOVERED, Verdict
+from capwrap.authority.policy import Policy
+from capwrap.authority.resources import is_path, nearest, within
+from capwrap.brokers.notifications import Dispatcher
+from capwrap.brokers.watch.outcomes import Outcome, Surroundings
+from capwrap.brokers.watch.view import Sight
+from capwrap.brokers.watch.watcher import Watcher
+from capwrap.profile import programs, system_files
+from capwrap.profile.survey import Survey
+from capwrap.sandbox.link import Command, describe
+from capwrap.sandbox.plan import private_places
+
+if TYPE_CHECKING:
+    from capwrap.supervisor.worker import Worker
+
+
+class Watching:
+    def __init__(self, worker: "Worker", dispatcher: Dispatcher | None) -> None:
+        """`dispatcher` is the sandbox's, if another broker has made one."""
+        self._worker, self._books, self.lock = worker, worker.books, worker.books.lock
+        self._search_path = worker.prepared.task.env["PATH"]
+        self._missed: set[str] = set()
+        self._dispatcher = dispatcher or Dispatcher(self._failed)
+        Watcher(self._dispatcher, self, self._surroundings())
+
+    def start(self, command: Command, stdio: list[int]) -> int:
+        """As `Sandbox.start`, where no other broker does it."""
+        command = command._replace(notifying=self._dispatcher.program().hex())
+        socket = self._dispatcher.start()
+        try:
+            return self._worker.sandbox.start(command, [*stdio, socket])
+        finally:
+            os.close(socket)
+
+    @property
+    def policy(self) -> Policy:
+        return self._books.mediator.mounted
+
+    def brokers_exec(self, resource: str) -> bool:
+        prepared = self._worker.prepared
+        is_in_ceiling = any(each.allows("execute", resource) for each in prepared.ceiling)
+        return prepared.enforcement.brokers_exec and is_in_ceiling
+
+    def used(self, found: Outcome, sight: Sight, in_passing: bool) -> None:
+        more: dict[str, Any] = {"in_passing": True} if in_passing else {}
+        if sight.links:
+            more |= {"named": sight.named, "links": sight.links}
+        if found.how == "executed" and is_path(found.resource):
+            survey = Survey(self._worker.host.workspace, self._worker.host.home)
+            _, *others = programs.chain(survey.find(found.resource), self._search_path, survey)
+            more["interpreters"] = [each.path for each in others if self.policy.allows("execute", each.path)]
+        self._note(found, "grant", more)
+
+    def refused(self, found: Outcome, is_new: bool) -> None:
+        mediator = self._books.mediator
+        verdict = mediator.judge(mediator.candidate(found.action, found.lacking), self._books.now())
+        if verdict.granted:
+            verdict = Verdict(False, "it is counted, so only `capwrap open` reaches it")
+        elif found.lacking != found.resource and self.policy.allows(found.action, found.resource):
+            verdict = verdict._replace(reason=f"{UNCOVERED}; this takes write of its folder")
+        flag = self._flag(found, verdict)
+        if is_new:
+            self._note(found, "deny", {"reason": verdict.reason, "allow": flag or None})
+        # Only the operator hears of it: a refusal shows that the path exists on the host.
+        self._worker.supervisor.root.books.refusals.watched(
+            found.action, found.resource, verdict.reason, flag
+        )
+
+    def missed(self, reason: str) -> None:
+        if reason not in self._missed:
+            self._missed.add(reason)
+            self._books.note([("unwatched", {"reason": reason})])
+
+    def _note(self, found: Outcome, decision: str, more: dict[str, Any]) -> None:
+        fields = {
+            "action": found.action,
+            "resource": found.resource,
+            "how": found.how,
+            "folder": found.folder,
+        }
+        self._books.note([("file", fields | {"decision": decision} | more)])
+
+    def _flag(self, found: Outcome, verdict: Verdict) -> str:
+        host, path = self._worker.host, found.lacking
+        if within(host.home, path) or (nearest(path, ("/proc", "/dev")) and not within(path, "/dev/shm")):
+            return ""  # no flag grants these
+        return advice(found.action, path, verdict, host.workspace)
+
+    def _surroundings(self) -> Surroundings:
+        host = self._worker.host
+        made = {"/proc": resources.PRIVATE_PROC, **dict.fromkeys(host.files, resources.PRIVATE_ETC)}
+        for path in {"/etc/gitconfig", system_files.GIT_CONFIG, system_files.GIT_IGNORE} & made.keys():
+            made[path] = resources.PRIVATE_GIT
+        if inside := host.inside:
+            made |= dict.fromkeys([inside.program, inside.package, inside.socket], resources.PRIVATE_CAPWRAP)
+        return Surroundings(private_places(host), made, self._search_path.split(":"))
+
+    def _failed(self, error: BaseException) -> None:
+        self._worker.fail(f"--watch failed, which ended the session: {describe(error)}")
