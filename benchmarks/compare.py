@@ -1,0 +1,61 @@
+"""capwrap beside its peers and its targets. Start it through `benchmarks/compare`, which installs them."""
+
+import argparse
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import decisions
+from comparison import Row, idle, launches, tunnels, work
+from timing import describe_machine
+
+
+def decision_rows(root: Path, quick: bool) -> list[Row]:
+    times = decisions.measure()
+    stat, small, middle, large = (times[name] for name in ("os.stat", *(f"grant among {n:,}" for n in decisions.SIZES)))
+    return [
+        Row("One decision among 1,000 capabilities", f"{middle:.1f} µs", middle / stat, "`os.stat`", most=5),
+        Row("The same among 10,000", f"{large:.1f} µs", large / small, "among 100", most=1.25),
+    ]
+
+
+PARTS = {
+    "launches": launches.rows,
+    "work": work.rows,
+    "decisions": decision_rows,
+    "tunnels": tunnels.rows,
+    "idle": idle.rows,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="few rounds, to see that it works")
+    parser.add_argument("--only", default=",".join(PARTS), help="some of: %(default)s")
+    options = parser.parse_args()
+    if stray := set(options.only.split(",")) - PARTS.keys():
+        parser.error(f"no such part: {min(stray)}")
+    print(f"{describe_machine()}\n\n| Measure | Figure | Ratio | Target | |\n|---|--:|---|---|---|", flush=True)
+    for name in options.only.split(","):
+        with tempfile.TemporaryDirectory(prefix="capwrap-benchmark-", dir="/var/tmp") as root:
+            enter_workspace(Path(root))
+            for row in PARTS[name](Path(root), options.quick):
+                print(row.line(), flush=True)
+            os.chdir("/")
+
+
+def enter_workspace(root: Path) -> None:
+    """A new git repository, with a throw-away home and state."""
+    for name in ("home", "workspace"):
+        (root / name).mkdir()
+    (root / "home/.gitconfig").write_text("[user]\nname = Benchmark\nemail = benchmark@example.test\n")
+    path = os.environ["PATH"]
+    os.environ.clear()
+    os.environ.update(HOME=str(root / "home"), PATH=path)
+    os.chdir(root / "workspace")
+    subprocess.run(["git", "init", "--quiet"], check=True)
+
+
+if __name__ == "__main__":
+    main()

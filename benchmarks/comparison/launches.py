@@ -1,0 +1,90 @@
+"""Starting `true`: cold, warm, in a huge workspace, and with many capabilities."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from timing import interleave
+
+import capwrap
+from comparison import Row, launcher, srt
+
+FOLDERS = 100_000
+# The same namespaces and a like root, with no policy, Landlock, seccomp or ledger.
+BUBBLEWRAP = (
+    "bwrap --unshare-all --die-with-parent --ro-bind /usr /usr --ro-bind-try /bin /bin --ro-bind-try /lib /lib "
+    "--ro-bind-try /lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp"
+)
+SANDLOCK = """
+from sandlock import Sandbox
+readable = ["/usr", "/lib", "/lib64", "/bin", "/etc"]
+assert Sandbox(fs_readable=readable, fs_writable=["."]).run(["/usr/bin/true"]).success
+"""
+NONO = """
+from nono_py import AccessMode, CapabilitySet, sandboxed_exec
+held = CapabilitySet()
+for path in ("/usr", "/lib", "/lib64", "/bin", "/etc"):
+    held.allow_path(path, AccessMode.READ)
+held.allow_path(".", AccessMode.READ_WRITE)
+held.block_network()
+assert sandboxed_exec(held, ["/usr/bin/true"]).exit_code == 0
+"""
+
+
+def rows(root: Path, quick: bool) -> Iterator[Row]:
+    yield from _cold(root, 3 if quick else 60)
+    yield from _warm(root, 3 if quick else 200, FOLDERS // 100 if quick else FOLDERS)
+    yield from _many(root, 2 if quick else 5)
+
+
+def _cold(root: Path, rounds: int) -> Iterator[Row]:
+    peers = {
+        "sandlock": launcher(sys.executable, "-c", SANDLOCK),
+        "nono": launcher(sys.executable, "-c", NONO),
+        "Codex": launcher("codex", "sandbox", "--", "/usr/bin/true"),
+        "srt": launcher(*srt(root), "/usr/bin/true"),
+    }
+    own = {
+        "python": launcher(sys.executable, "-c", "pass"),
+        "capwrap": launcher("capwrap", "run", "--", "true"),
+        "landlock": launcher("capwrap", "run", "--isolation", "landlock", "--", "true"),
+    }
+    times = {name: timing.median for name, timing in interleave(own | peers, rounds).items()}
+    ours, bare = times["capwrap"], times["python"]
+    yield Row("`python -c pass`", f"{bare:.1f} ms")
+    yield Row("Cold `capwrap run -- true`", f"{ours:.1f} ms", ours / bare, "the interpreter", most=3.5)
+    yield Row("The same at the `landlock` tier", f"{times['landlock']:.1f} ms", times["landlock"] / bare, "the interpreter")
+    for name in peers:
+        yield Row(f"Cold {name}", f"{times[name]:.1f} ms", times[name] / ours, "capwrap", least=1)
+
+
+def _warm(root: Path, rounds: int, folders: int) -> Iterator[Row]:
+    here, big = os.getcwd(), root / "big"
+    subprocess.run(["git", "init", "--quiet", big], check=True)
+    for at in range(folders):
+        (big / f"{at // 300}/{at % 300}").mkdir(parents=True)
+    cases = {
+        "bwrap": launcher(*BUBBLEWRAP.split(), "--bind", here, here, "true"),
+        "warm": lambda: capwrap.run(["true"], stdin=subprocess.DEVNULL, check=True),
+        "big": lambda: capwrap.run(["true"], stdin=subprocess.DEVNULL, check=True, cwd=big),
+    }
+    bwrap, warm, in_big = (timing.median for timing in interleave(cases, rounds).values())
+    yield Row("Spawning bubblewrap", f"{bwrap:.1f} ms")
+    yield Row('Warm `capwrap.run(["true"])`', f"{warm:.1f} ms", warm / bwrap, "bubblewrap", most=1.5)
+    yield Row(f"The same among {folders:,} folders", f"{in_big:.1f} ms", in_big / warm, "an empty workspace", most=1.1)
+
+
+def _many(root: Path, rounds: int) -> Iterator[Row]:
+    files = [root / f"many/{at // 100}/{at % 100}" for at in range(10_000)]
+    for path in files:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    cases = {
+        str(count): lambda count=count: capwrap.run(["true"], read=files[:count], check=True, stdin=subprocess.DEVNULL)
+        for count in (1_000, 10_000)
+    }
+    fewer, more = (timing.median for timing in interleave(cases, rounds, 1).values())
+    yield Row("Launch with 1,000 path capabilities", f"{fewer:.0f} ms")
+    yield Row("With 10,000", f"{more:.0f} ms", more / fewer, "1,000", most=12)
