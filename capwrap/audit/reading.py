@@ -1,6 +1,8 @@
 """Reading a ledger back, and checking its chain."""
 
 import json
+import os
+import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,6 +12,7 @@ from capwrap.authority.provenance import digest_bytes
 
 COMMON = ("v", "seq", "time", "session", "parent", "task_id", "state", "kind", "prev", "hash")
 MAX_LINE = 32 << 20
+_FOLLOW_EVERY = 0.1  # seconds
 
 
 class BrokenLedger(CapwrapError):
@@ -29,6 +32,36 @@ def read(path: str) -> Iterator[tuple[bytes, dict[str, Any]]]:
                 yield line, _parse(line, f"{path}: line {number}")
     except OSError as error:
         raise CapwrapError(f"{path}: {error.strerror}") from None
+
+
+def follow(path: str) -> Iterator[tuple[bytes, dict[str, Any]]]:
+    """As `read`, and then each record as it is written, for as long as its session lives."""
+    try:
+        with open(path, "rb") as file:
+            number, line, is_live = 1, b"", True
+            while (line := line + file.readline(MAX_LINE)) or is_live:
+                if line.endswith(b"\n") or not is_live or len(line) >= MAX_LINE:
+                    yield line, _parse(line, f"{path}: line {number}")
+                    number, line = number + 1, b""
+                elif is_live := is_being_written(path):
+                    time.sleep(_FOLLOW_EVERY)
+    except OSError as error:
+        raise CapwrapError(f"{path}: {error.strerror}") from None
+
+
+def is_being_written(path: str) -> bool:
+    """A supervisor holds a lock on its ledger. Not for use in one, since any close drops that lock."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    try:
+        os.lockf(fd, os.F_TEST, 0)
+    except (BlockingIOError, PermissionError):
+        return True
+    finally:
+        os.close(fd)
+    return False
 
 
 def verify(path: str, kept_head: str | None = None) -> Verified:
