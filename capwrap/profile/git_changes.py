@@ -59,7 +59,7 @@ def _runs_something_new(dot_git: str, since: int) -> bool:
 
 
 def _nested(workspace: str, since: int) -> Iterator[str]:
-    """Each `.git` that a bounded search finds. Folders that changed are searched first."""
+    """Each git directory that a bounded search finds. Folders that changed are searched first."""
     waiting, budget = deque([workspace]), MOST_ENTRIES
     while waiting and budget > 0:
         folder = waiting.popleft()
@@ -73,10 +73,20 @@ def _nested(workspace: str, since: int) -> Iterator[str]:
                             waiting.append(entry.path)
                             continue
                         waiting.appendleft(entry.path)
-                        yield from [f"{entry.path}/.git"] if os.path.lexists(f"{entry.path}/.git") else []
+                        yield from _git_dirs_at(entry.path)
         except OSError:
             continue
-        yield from [f"{folder}/.git"] if os.path.lexists(f"{folder}/.git") else []
+        yield from _git_dirs_at(folder)
+
+
+def _git_dirs_at(folder: str) -> Iterator[str]:
+    """Git, started in a folder, takes its `.git`, or else the folder itself if that is laid out as one."""
+    if os.path.lexists(f"{folder}/.git"):
+        yield f"{folder}/.git"
+    if os.path.lexists(f"{folder}/HEAD") and any(
+        os.path.lexists(f"{folder}/{name}") for name in ("objects", "commondir")
+    ):
+        yield folder
 
 
 def _gitlinks(index: str, workspace: str) -> Iterator[str]:

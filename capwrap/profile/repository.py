@@ -58,7 +58,15 @@ def sensitive_paths(
         paths += [f"{tree}/.git"] if tree and os.path.isfile(f"{tree}/.git") else []
         if folder == repository.common.path and (hooks := dict(settings + local).get("core.hookspath")):
             paths.append(os.path.join(survey.workspace, git_config.expand(hooks, survey.home)))
+            paths += _links(paths[-1], survey)
+        paths += _links(f"{folder}/hooks", survey)
     return paths
+
+
+def _links(hooks: str, survey: Survey) -> list[str]:
+    """A hook is often a link to a script in the work tree, which a read-only folder does not cover."""
+    paths = (f"{hooks}/{name}" for name in survey.names(hooks) if not name.endswith(".sample"))
+    return [path for path in paths if os.path.islink(path)]
 
 
 def git_dirs(folder: str, depth: int = 0) -> Iterator[str]:

@@ -44,6 +44,17 @@ def test_gits_hooks_and_config_are_read_only_until_named(box):
     assert (box.workspace / ".git/hooks/pre-commit").exists()
 
 
+def test_the_script_that_a_hook_links_to_is_read_only_until_named(box):
+    make_repository(box)
+    script = box.write("scripts/check", "original", 0o755)
+    box.symlink(".git/hooks/pre-commit", "../../scripts/check")
+    acts = ["write('.git/hooks/pre-commit')", "os.unlink('scripts/check')", "os.rename('scripts', 'old')"]
+    assert Puppet.confined(box).allowed([*acts, "write('scripts/other')"]) == ["write('scripts/other')"]
+    assert script.read_text() == "original"
+    succeeded(box.sh("echo changed > scripts/check", "--write", "scripts/check"))
+    assert script.read_text() == "changed\n"
+
+
 def test_capwraps_state_is_out_of_reach_under_a_broader_or_an_exact_grant(box):
     own = box.state / "capwrap"
     inside = Puppet.confined(box, "--write", box.state)
