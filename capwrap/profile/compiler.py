@@ -65,9 +65,11 @@ class Compiler:
         law = {each.path: "a profile in force" for each in self._profiles if each.author == FILE}
         law |= {self._dispatch.path: "--workflow"} if self._dispatch.path else {}
         law |= {survey.absolute(options.grant): "--grant"} if options.grant else {}
-        commands = [(list(self.request.argv), self._declared_at)] if self._declared_at else []
-        for words, origin in (*commands, *self.services.source_commands()):
-            law |= dict.fromkeys(programs.involved(words, self.request.environ, survey), origin)
+        argv, environ = list(self.request.argv), self.request.environ
+        if self._declared_at:
+            law |= dict.fromkeys(programs.involved(argv, environ, survey), self._declared_at)
+        for words, origin in self.services.source_commands():
+            law |= dict.fromkeys(programs.of_source(words, environ, survey), origin)
         return law
 
     def compile(

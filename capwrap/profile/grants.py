@@ -147,7 +147,7 @@ class Grants:
         helper = entry._replace(arguments={HELPER_OF: program.path}, count=None, author=BUILT_IN)
         # What comes with a bounded program is for that program alone. A loader never runs by itself.
         companion = entry if entry == plain else helper
-        for found in programs.chain(program, path, survey):
+        for found in programs.chain(program, path, survey, to_grant=True):
             terms = entry if found is program else plain if programs.is_loader(found) else companion
             yield self._need(terms, found, exact and found is program)
             for tree in toolchains.of_program(found, self._environ, survey):

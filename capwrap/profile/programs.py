@@ -5,6 +5,8 @@ import stat
 import struct
 from collections.abc import Mapping
 
+from capwrap.authority.resources import within
+from capwrap.profile import toolchains
 from capwrap.profile.documents import peek
 from capwrap.profile.survey import Found, Survey
 
@@ -35,13 +37,20 @@ def locate_all(name: str, search_path: str, survey: Survey) -> list[str]:
     return [path for path in paths if survey.find(path).is_program]
 
 
-def chain(program: Found, search_path: str, survey: Survey) -> list[Found]:
-    """The program, then its `#!` interpreters and their dynamic loaders."""
+def chain(program: Found, search_path: str, survey: Survey, to_grant: bool = False) -> list[Found]:
+    """The program, then its `#!` interpreters and their dynamic loaders.
+
+    A session could have written a file in the workspace, so what that names is granted only if installed.
+    """
     found = [program]
     for each in found:
         for name in _needed(each.path) if len(found) < _LONGEST_CHAIN else ():
             if (path := locate(name, search_path, survey)) and (needed := survey.find(path)).is_program:
-                found += [] if needed in found else [needed]
+                doubted = to_grant and within(each.path, survey.workspace) and not is_loader(needed)
+                if needed not in found and (
+                    not doubted or toolchains.is_installed(path, search_path, survey)
+                ):
+                    found.append(needed)
     return found
 
 
@@ -60,6 +69,23 @@ def involved(words: list[str], environ: Mapping[str, str], survey: Survey) -> li
         else []
     )
     return paths + script(words, survey)
+
+
+def outside_environ(environ: Mapping[str, str], survey: Survey) -> dict[str, str]:
+    """For a program that runs unconfined: its PATH has no folder that a session could have filled."""
+    folders = [
+        folder
+        for folder in environ.get("PATH", DEFAULT_PATH).split(":")
+        if folder.startswith("/") and not survey.is_agents_work(survey.find(folder))
+    ]
+    return {**environ, "PATH": ":".join(folders) or DEFAULT_PATH}
+
+
+def of_source(words: list[str], environ: Mapping[str, str], survey: Survey) -> list[str]:
+    """The files behind a credential's command: its program, its interpreters, and each that it is handed."""
+    named = [survey.absolute(word) for word in words[1:] if word.startswith(("/", "./", "../"))]
+    handed = [path for path in named if stat.S_ISREG(survey.find(path).mode)]
+    return involved(words[:1], outside_environ(environ, survey), survey) + handed
 
 
 def script(words: list[str], survey: Survey) -> list[str]:

@@ -64,6 +64,19 @@ def of_workspace(survey: Survey) -> list[Found]:
     return [tree for program in programs for tree in _interpreter(program, survey)]
 
 
+def is_installed(path: str, search_path: str, survey: Survey) -> bool:
+    """Whether a program is the system's, on PATH, the workspace's own, or the Python behind its venv."""
+    if survey.is_agents_work(program := survey.find(path)):
+        return bool(
+            nearest(program.path, {survey.workspace, *_SYSTEM_TREES}) or _interpreter(program, survey)
+        )
+    folders = [survey.find(each) for each in f"{search_path}:/usr/local/bin".split(":") if each[:1] == "/"]
+    folder = survey.find(parent(path)).path
+    return bool(nearest(folder, _SYSTEM_TREES)) or any(
+        each.path == folder and not survey.is_agents_work(each) for each in folders
+    )
+
+
 def _may_grant(path: str, survey: Survey) -> bool:
     return not (
         within(survey.home, path)

@@ -63,6 +63,9 @@ def check_permitted(prepared: Prepared, argv: Sequence[str], books: Books) -> No
 def check_started(prepared: Prepared, exec_error: int) -> None:
     name = prepared.request.argv[0]
     if exec_error == errno.ENOENT:
-        raise NotFound(f"{name}: the interpreter or loader that it names was not found")
+        raise NotFound(
+            f"{name}: the interpreter or loader that it names was not found. "
+            "One that is not on PATH may need --execute"
+        )
     if exec_error:
         raise NotPermitted(f"{name}: {os.strerror(exec_error)}")

@@ -39,6 +39,7 @@ def unlocked(task: Task, request: Request) -> list[Secret]:
     invoked |= {CREDENTIAL + server.credential for server in task.servers.values() if server.credential}
     secrets = []
     for credential in declared(task):
+        environ = programs.outside_environ(request.environ, Survey(request.workspace, task.host.home))
         if CREDENTIAL + credential.name not in invoked:
             credential = credential._replace(optional=True)
         spec = task.services.credentials[credential.name]
@@ -48,7 +49,7 @@ def unlocked(task: Task, request: Request) -> list[Secret]:
         try:
             if spec.read:
                 secrets.append(Secret(credential, spec.read().encode()))
-            elif secret := credentials.unlock(credential, {**request.environ, **given}, request.workspace):
+            elif secret := credentials.unlock(credential, environ | given, request.workspace):
                 secrets.append(secret)
         except CapwrapError as error:
             cause = str(error).removeprefix(f"credential {spec.name}: ")
@@ -71,7 +72,7 @@ def check_files(prepared: Prepared, secrets: Sequence[Secret]) -> None:
     paths = [
         survey.find(path).path
         for words, _ in task.services.source_commands()
-        for path in programs.involved(words, prepared.request.environ, survey)
+        for path in programs.of_source(words, prepared.request.environ, survey)
     ]
     for path in paths and [*paths, *(each.path for each in task.profiles if each.author == FILE)]:
         content = peek(path) if any(policy.allows("read", path) for policy in prepared.ceiling) else b""

@@ -147,3 +147,15 @@ def test_a_tool_on_path_runs_through_its_installers_links(box, install):
     assert succeeded(box.host("greet", env=env)) == "hello\n"
     assert succeeded(box.run("greet", env=env)) == "hello\n"
     assert succeeded(box.sh("greet", env=env)) == "hello\n"
+
+
+@pytest.mark.parametrize("line", ["{tool}", "/usr/bin/env -S -u {tool} sh", "/usr/bin/env -S -u ./link sh"])
+def test_a_script_in_the_workspace_cannot_grant_itself_a_program_by_naming_it(user_box, line):
+    box = user_box
+    data = box.write(box.outside / "share/data", "private")
+    tool = box.write(box.outside / "bin/tool", f"#!/bin/sh\ncat {data} # private\n", mode=0o755)
+    box.symlink("link", tool)
+    box.write("build", f"#!{line.format(tool=tool)}\ncat {tool} {data}\n", mode=0o755)
+    refused = box.run("./build")
+    assert (refused.stdout, refused.returncode != 0) == ("", True)
+    assert "private" in succeeded(box.run("./build", options=["--execute", tool]))

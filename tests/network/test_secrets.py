@@ -161,7 +161,7 @@ def test_a_source_file_is_hidden_even_from_an_exact_grant(site, source, path, te
     assert "is ruled out by task.toml: credentials.key.from" in result.stderr
 
 
-@pytest.mark.parametrize("command", ["./token.sh", "sh token.sh"])
+@pytest.mark.parametrize("command", ["./token.sh", "sh ./token.sh"])
 def test_a_source_command_runs_outside_and_cannot_be_rewritten_from_inside(site, command):
     text = f"#!/bin/sh\ncat {site.box.write(site.box.outside / 'vault', SECRET)}\n"
     script = site.box.write("token.sh", text, mode=0o755)
@@ -172,9 +172,24 @@ def test_a_source_command_runs_outside_and_cannot_be_rewritten_from_inside(site,
     assert site.seen() == [("GET", "/", BEARER)]
 
 
-@pytest.mark.parametrize("command", ["cat token", "sh token"])
+@pytest.mark.parametrize("command", ["vault", "sh -c vault", "python3 -m vault"])
+def test_a_source_command_finds_no_program_or_module_in_the_workspace(site, command):
+    box, marker = site.box, site.box.outside / "ran"
+    secret = box.write(box.outside / "secret", SECRET)
+    box.write(box.outside / "bin/vault", f"#!/bin/sh\ncat {secret}\n", mode=0o755)
+    box.write(box.outside / "modules/vault.py", f"print(open('{secret}').read())")
+    box.write(".venv/bin/vault", f"#!/bin/sh\ntouch {marker}; echo planted\n", mode=0o755)
+    box.write("vault.py", f"open('{marker}', 'w'); print('planted')")
+    box.env["PATH"] = f"{box.workspace}/.venv/bin:.venv/bin:{box.outside}/bin:{box.env['PATH']}"
+    box.env["PYTHONPATH"] = f"{box.outside}/modules"
+    site.profile(sourced(f"command:{command}"))
+    assert site.sh(f"{CURL} https://api.test/").stdout == "ok"
+    assert (marker.exists(), site.seen()) == (False, [("GET", "/", BEARER)])
+
+
+@pytest.mark.parametrize("command", ["cat ./token", "sh ./token", "sed -n 1p ./token"])
 def test_a_readable_file_that_holds_a_commands_secret_stops_the_launch_until_it_is_forbidden(site, command):
-    site.box.write("token", SECRET if command == "cat token" else f"echo {SECRET}")
+    site.box.write("token", f"echo {SECRET}" if command.startswith("sh") else SECRET)
     site.profile(sourced(f"command:{command}"))
     refused = site.sh("cat token")
     assert refused.returncode == 125

@@ -101,15 +101,19 @@ def _from_command(command: str, environ: Mapping[str, str], cwd: str) -> bytes:
     import shlex
     import subprocess
 
-    argv = shlex.split(command)
+    # Not in the workspace, where `python -m` and many others would load what an earlier session left.
+    program, *words = shlex.split(command)
+    argv = [os.path.join(cwd, program) if "/" in program else program]
+    argv += [os.path.join(cwd, word) if word.startswith(("./", "../")) else word for word in words]
     try:
         done = subprocess.run(
-            argv, env=environ, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, timeout=_COMMAND_TIME
+            argv, env=environ, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=_COMMAND_TIME
         )
     except subprocess.TimeoutExpired:
         raise ValueError(f"{argv[0]} did not finish in {_COMMAND_TIME} s") from None
     except OSError as error:
         raise Absent(f"cannot run {argv[0]}: {cause(error)}") from None
     if done.returncode != 0:
-        raise Absent(f"{argv[0]} exited with status {done.returncode} (run it yourself to see why)")
+        advice = "run it yourself, from /, to see why"
+        raise Absent(f"{argv[0]} exited with status {done.returncode} ({advice})")
     return done.stdout

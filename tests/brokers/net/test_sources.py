@@ -21,7 +21,7 @@ def unlocked(folder, *sources, optional=False, **environ):
         ("file:~/token", "made-up"),
         ("file:token#auth.key", '{"auth": {"key": "made-up"}}'),
         ("file:token#KEY", "KEY=old\nexport KEY='made-up' # note\nOTHER=1\n"),
-        ("command:/bin/cat 'token'", "made-up\n"),
+        ("command:/bin/cat './token'", "made-up\n"),
     ],
 )
 def test_a_secret_is_read_from_a_file_or_a_command(tmp_path, source, content):
