@@ -11,7 +11,7 @@ from capwrap.authority.workflow import Forbid, Need, WorkflowState
 from capwrap.profile import commands, environment, installation, loader, marks, programs, states
 from capwrap.profile.dispatch import Dispatch, read_dispatch
 from capwrap.profile.grants import Grants
-from capwrap.profile.protections import Protections, relevant
+from capwrap.profile.protections import Protections, check_shut, relevant
 from capwrap.profile.reach import Reach
 from capwrap.profile.request import Request, Task
 from capwrap.profile.resolver import Resolver
@@ -100,6 +100,8 @@ class Compiler:
         ceiling = [*(need for held in needs.values() for need in held), *gate.expand]
         guards = self._guards(resolver, law)
         forbids = (*self._forbids(resolver, hidden, secrets), *relevant(guards, ceiling))
+        if survey.shut:
+            check_shut(survey, ceiling, forbids)
         principal = (
             request.principal or self._dispatch.principal or self._setting(lambda each: each.principal)
         )

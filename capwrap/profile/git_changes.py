@@ -9,6 +9,7 @@ from collections.abc import Container, Iterator
 
 from capwrap.profile.documents import peek
 from capwrap.profile.repository import SENSITIVE, git_dirs
+from capwrap.profile.survey import Survey
 
 # The workspace may be huge, so the search for nested repositories stops after this many entries.
 MOST_ENTRIES = 1000
@@ -21,7 +22,7 @@ def changed_since(
 ) -> list[str]:
     """Paths whose ctime, which no agent can set, is `since` (in nanoseconds) or later."""
     candidates = list(watched)
-    folders = list(git_dirs(git_dir)) if git_dir else []
+    folders = list(git_dirs(git_dir, Survey(workspace, ""))) if git_dir else []
     candidates += [f"{folder}/{name}" for folder in folders for name in SENSITIVE]
     candidates += [f"{folder}/rebase-merge/git-rebase-todo" for folder in folders]
     changed = [path for path in dict.fromkeys(candidates) if path not in guarded and _is_new(path, since)]

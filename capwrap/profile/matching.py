@@ -1,27 +1,26 @@
 """The paths that a glob matches now. Only `**` walks a tree, and it follows no symlink."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from capwrap.authority.globs import is_pattern
+from capwrap.profile.survey import Survey
 
-Lister = Callable[[str], list[str]]
 
-
-def matches(pattern: str, names: Lister) -> list[str]:
+def matches(pattern: str, survey: Survey) -> list[str]:
     parts = [part for part in pattern.split("/") if part not in ("", ".")]
     while parts[-1:] == ["**"]:  # a path already stands for all that is beneath it
         parts.pop()
     paths = [""]
     for part in parts:
         if part == "**":
-            paths = list(dict.fromkeys(folder for path in paths for folder in _folders(path)))
+            paths = list(dict.fromkeys(folder for path in paths for folder in _folders(path, survey)))
         elif is_pattern(part):
-            paths = [f"{path}/{name}" for path in paths for name in _fitting(names(path or "/"), part)]
+            paths = [f"{path}/{name}" for path in paths for name in _fitting(survey.names(path or "/"), part)]
         else:
             paths = [f"{path}/{part}" for path in paths]
-    return [path or "/" for path in paths if os.path.lexists(path or "/")]
+    return [path or "/" for path in paths if _is_there(path or "/", survey)]
 
 
 def fixed_part(pattern: str) -> tuple[str, str]:
@@ -37,12 +36,23 @@ def _fitting(names: list[str], part: str) -> list[str]:
     return [name for name in names if fnmatchcase(name, part)]
 
 
-def _folders(top: str) -> Iterator[str]:
+def _is_there(path: str, survey: Survey) -> bool:
+    try:
+        os.lstat(path)
+    except OSError as error:
+        survey.note_error(path, error)
+        return False
+    except ValueError:
+        return False
+    return True
+
+
+def _folders(top: str, survey: Survey) -> Iterator[str]:
     waiting = [top]
     while waiting:
         yield (folder := waiting.pop())
         try:
             with os.scandir(folder or "/") as entries:
                 waiting += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
-        except OSError:
-            continue
+        except OSError as error:
+            survey.note_error(folder, error)

@@ -66,7 +66,7 @@ class Protections:
 
     def _named(self, entry: Entry, spelling: paths.Spelling) -> list[str]:
         """Every reading of the text, since a forbid that missed one would fail open."""
-        named = matching.matches(spelling.pattern, self._survey.names) if spelling.pattern else []
+        named = matching.matches(spelling.pattern, self._survey) if spelling.pattern else []
         if entry.action == "execute" and "/" not in spelling.text:
             named += programs.locate_all(spelling.text, self._search_path, self._survey)
         if self._survey.exists(spelling.path) or not (named or spelling.pattern):
@@ -88,3 +88,21 @@ def relevant(guards: Iterable[Forbid], needs: Iterable[Need]) -> list[Forbid]:
         for rule in guards
         if nearest(rule.resource, granted[rule.action]) or rule.resource in above[rule.action]
     ]
+
+
+def check_shut(survey: Survey, needs: Iterable[Need], forbids: Iterable[Forbid]) -> None:
+    """A folder that one session closed would hide its files from every rule, and the next could open it."""
+    writable = {need.resource for need in needs if need.action == "write"}
+    covered = {
+        rule.resource for rule in forbids if rule.action in ("read", "write") and not rule.guard
+    } & survey.folders.keys()
+    for folder in sorted(survey.shut):
+        if (
+            nearest(folder, writable)
+            and not nearest(folder, covered)
+            and os.stat(folder).st_uid == os.getuid()
+        ):
+            raise CapwrapError(
+                f"{folder} cannot be searched, so a forbidden or guarded path in it would go unprotected. "
+                "Give yourself read and search permission on it (chmod u+rx)"
+            )

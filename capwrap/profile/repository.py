@@ -50,7 +50,7 @@ def sensitive_paths(
     paths = [] if survey.find(dot_git).is_folder else [dot_git]
     if not repository:
         return paths
-    for folder in git_dirs(repository.common.path):
+    for folder in git_dirs(repository.common.path, survey):
         paths += [f"{folder}/{name}" for name in SENSITIVE]
         local = list(git_config.read(f"{folder}/config", survey.home, folder))
         paths += [value for key, value in local if key == "include.path"]
@@ -69,23 +69,24 @@ def _links(hooks: str, survey: Survey) -> list[str]:
     return [path for path in paths if os.path.islink(path)]
 
 
-def git_dirs(folder: str, depth: int = 0) -> Iterator[str]:
+def git_dirs(folder: str, survey: Survey, depth: int = 0) -> Iterator[str]:
     """A git directory, and those of its linked worktrees and submodules."""
     yield folder
-    for inner in (*_subfolders(f"{folder}/worktrees"), *_modules(f"{folder}/modules", depth)):
-        yield from git_dirs(inner, depth + 1) if depth < _DEEPEST else ()
+    for inner in (*_subfolders(f"{folder}/worktrees", survey), *_modules(f"{folder}/modules", survey, depth)):
+        yield from git_dirs(inner, survey, depth + 1) if depth < _DEEPEST else ()
 
 
-def _modules(folder: str, depth: int) -> Iterator[str]:
-    for inner in _subfolders(folder) if depth < _DEEPEST else ():
-        yield from [inner] if os.path.lexists(f"{inner}/HEAD") else _modules(inner, depth + 1)
+def _modules(folder: str, survey: Survey, depth: int) -> Iterator[str]:
+    for inner in _subfolders(folder, survey) if depth < _DEEPEST else ():
+        yield from [inner] if os.path.lexists(f"{inner}/HEAD") else _modules(inner, survey, depth + 1)
 
 
-def _subfolders(folder: str) -> list[str]:
+def _subfolders(folder: str, survey: Survey) -> list[str]:
     try:
         with os.scandir(folder) as entries:
             return sorted(entry.path for entry in entries if entry.is_dir(follow_symlinks=False))
-    except OSError:
+    except OSError as error:
+        survey.note_error(folder, error)
         return []
 
 

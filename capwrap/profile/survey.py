@@ -37,6 +37,7 @@ class Survey:
         self.links: dict[str, str] = {}
         self.libraries: set[str] = set()
         self.pinned: set[str] = set()
+        self.shut: set[str] = set()  # folders whose mode kept a look out
         self._seen: dict[str, tuple[int, str, int]] = {}  # mode, a link's target, errno
         self._listed: dict[str, list[str]] = {}
         self._sees: Callable[[str], bool] | None = None
@@ -99,9 +100,15 @@ class Survey:
         if folder not in self._listed:
             try:
                 self._listed[folder] = sorted(os.listdir(folder))
-            except OSError:
+            except OSError as error:
                 self._listed[folder] = []
+                self.note_error(folder, error)
         return self._listed[folder]
+
+    def note_error(self, path: str, error: OSError) -> None:
+        """If a folder's mode is why `path` could not be listed or reached, remember the folder."""
+        if error.errno == errno.EACCES and (found := self.find(path)).is_folder:
+            self.shut.add(found.path)
 
     def keep(self, found: Found) -> str:
         """Remember a granted path, and the links that lead to it."""
@@ -134,6 +141,7 @@ class Survey:
                 self._seen[path] = mode, os.readlink(path) if stat.S_ISLNK(mode) else "", 0
             except OSError as error:
                 self._seen[path] = 0, "", error.errno or errno.EIO
+                self.shut |= {parent(path)} if error.errno == errno.EACCES else set()
             except ValueError:
                 self._seen[path] = 0, "", errno.EINVAL
         return self._seen[path]

@@ -23,7 +23,7 @@ class Aftermath:
         survey = Survey(host.workspace, host.home)
         for rule in task.start.forbids:
             named = [rule.resource] if rule in task.absent and os.path.lexists(rule.resource) else []
-            for path in matching.matches(rule.resource, survey.names) if rule.pattern else named:
+            for path in matching.matches(rule.resource, survey) if rule.pattern else named:
                 if survey.find(path).path not in covered:
                     covered.add(path)
                     yield path, f"appeared during the session, where {rule.origin} could not cover it"

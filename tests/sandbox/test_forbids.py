@@ -156,3 +156,28 @@ def test_a_mask_follows_the_host_to_another_kind_of_object(box, kind):
     assert eventually(lambda: records(box, "exposure"))
     assert inside.text("secret/file") is None
     inside.finish()
+
+
+@pytest.mark.parametrize(
+    ("rule", "folder", "mode"),
+    [
+        ("a/b/key", "a", 0o000),
+        ("a/*/key", "a/b", 0o600),
+        ("a/b/k*", "a/b", 0o300),
+        ("**/key", "a", 0o300),
+        ("a/b/key", ".git", 0o000),
+        ("a/b/key", ".git/modules", 0o300),
+    ],
+)
+def test_a_folder_that_an_earlier_session_closed_stops_the_launch(user_box, rule, folder, mode):
+    box = user_box
+    box.write("a/b/key", "private")
+    box.mkdir(".git/modules")
+    options = profile(box, f'forbid.read = ["{rule}"]')
+    succeeded(box.sh(f"chmod {mode:o} {folder}", *options))
+    script = f"chmod 755 {folder}; cat a/b/key; echo ran"
+    refused = box.sh(script, *options)
+    assert (refused.returncode, refused.stdout) == (125, "")
+    assert f"{box.workspace / folder} cannot be searched" in refused.stderr
+    (box.workspace / folder).chmod(0o755)
+    assert box.sh(script, *options).stdout == "ran\n"
