@@ -19,7 +19,8 @@ class Row(NamedTuple):
         ratio = "" if self.ratio is None else f"{self.ratio:.2f} x {self.against}"
         target = f"at most {self.most:g}" if self.most else f"above {self.least:g}" if self.least else ""
         met = self.ratio is not None and (self.least or 0) < self.ratio <= (self.most or self.ratio)
-        return f"| {self.measure} | {self.figure} | {ratio} | {target} | {target and ('met' if met else 'missed')} |"
+        verdict = target and ("met" if met else "missed")
+        return f"| {self.measure} | {self.figure} | {ratio} | {target} | {verdict} |"
 
 
 def launcher(*argv: str, cwd: Path | None = None) -> Callable[[], object]:

@@ -18,6 +18,8 @@ from capwrap.authority.provenance import digest_bytes
 VERSION = 1
 GENESIS = "sha256:" + "0" * 64
 HASH_FIELD = b',"hash":"'
+DEFAULT_MOST_BYTES = 1 << 30
+_NARROWING = frozenset(("revocation", "ended", "cut", "stop", "expiry", "exit", "exposure", "change"))
 
 Entry = tuple[str, dict[str, Any]]  # a record's kind, and its own fields
 
@@ -27,8 +29,13 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 class Ledger:
     """One session's hand on the chain. A sub-agent, a peer and a server each write through a branch."""
 
-    def __init__(self, path: str, session: str, task_id: str, state: str) -> None:
-        self.path, self.session, self.state, self.chain = path, session, state, _Chain(path)
+    def __init__(self, path: str, session: str, task_id: str, state: str, most: int | None = None) -> None:
+        self.path, self.session, self.state, self.chain = (
+            path,
+            session,
+            state,
+            _Chain(path, most or DEFAULT_MOST_BYTES),
+        )
         self._task_id = task_id
         self._parent: str | None = None
 
@@ -56,8 +63,8 @@ class Ledger:
 
 
 class _Chain:
-    def __init__(self, path: str) -> None:
-        self.path, self.head = path, GENESIS
+    def __init__(self, path: str, most: int) -> None:
+        self.path, self.head, self._most = path, GENESIS, most
         self.failure: str | None = None  # why the last records that were lost could not be written
         self.followers: list[Callable[[], None]] = []  # each is called after every write, and must not block
         self._seq = self._size = 0
@@ -83,6 +90,7 @@ class _Chain:
                 seq, head = seq + 1, digest_bytes(line)
                 lines.append(line[:-1] + HASH_FIELD + head.encode() + b'"}\n')
             try:
+                self._check_room(entries)
                 self._write(b"".join(lines))
             except CapwrapError as error:
                 self.failure = str(error)
@@ -103,6 +111,13 @@ class _Chain:
         with self._lock:
             os.close(self._fd)
             self._fd = -1
+
+    def _check_room(self, entries: list[Entry]) -> None:
+        """A full ledger refuses acts. It keeps as much room again for what takes authority away."""
+        kinds = {kind for kind, _ in entries}
+        has_reserve = self._size < 2 * self._most and kinds & _NARROWING and "expansion" not in kinds
+        if entries and self._size >= self._most and not (has_reserve or "end" in kinds):
+            raise CapwrapError(f"the ledger has reached limits.ledger_size ({self._most} bytes)")
 
     def _claim(self) -> str:
         if not stat.S_ISREG(os.fstat(self._fd).st_mode):

@@ -11,6 +11,8 @@ class Limits(NamedTuple):
     tmp_size: int | None = None
     depth: int | None = None  # of sub-agents and peers below the first worker
     children: int | None = None  # that one worker has at a time
+    memory: int | None = None
+    ledger_size: int | None = None
 
 
 class InsideCommand(NamedTuple):

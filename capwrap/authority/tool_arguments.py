@@ -19,6 +19,7 @@ Bounds = dict[str, Any]
 Resolver = Callable[[str], str]
 
 RULES = ("max", "min", "enum", "const", "pattern", "prefix", "path_under", "each")
+MOST_DEPTH = 32
 _NUMERIC = ("max", "min")
 _TEXTUAL = ("pattern", "prefix", "path_under")
 
@@ -29,6 +30,8 @@ def parse(raw: object, place: Resolver | None = None) -> Bounds | None:
         return None
     if not isinstance(raw, dict):
         raise ValueError("a tool's constraints are a table, such as { amount = { max = 500 } }")
+    if _is_deeper(raw, MOST_DEPTH):
+        raise ValueError(f"the constraints are nested more than {MOST_DEPTH} deep")
     gathered: dict[str, dict[str, Any]] = {}
     for key, value in raw.items():
         name, rules = (key, value) if isinstance(value, dict) else _shorthand(key, value)
@@ -117,6 +120,11 @@ def _lies_under(value: object, tree: str, real: Resolver | None) -> bool:
         return within(real(value) if real else _tidy(value), tree)
     except (OSError, ValueError):
         return False
+
+
+def _is_deeper(value: object, depth: int) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(depth == 0 or _is_deeper(each, depth - 1) for each in inner)
 
 
 def _tidy(path: str) -> str:

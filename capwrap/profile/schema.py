@@ -275,4 +275,6 @@ def _limits(table: Table) -> Limits:
         table.measure("tmp_size", units.size),
         table.positive("depth"),
         table.positive("children"),
+        table.measure("memory", units.size),
+        table.measure("ledger_size", units.size),
     )

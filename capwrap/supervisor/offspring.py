@@ -78,6 +78,10 @@ def start(
     limit = Above(bound[0].books, bound[1]).mediator.derivation.state if bound else None
     prepared = settle(task, above.store, above.boot_offset, above.ends, limit, bool(bound and bound[1]))
     command.check_found(prepared)
+    if task.host.limits.memory not in (None, supervisor.root.host.limits.memory):
+        raise CapwrapError(
+            "limits.memory is one limit for the whole task. Set it in the first worker's profile"
+        )
     sandbox = spawn_sandbox()
 
     def launch() -> Worker:

@@ -26,6 +26,7 @@ from capwrap.wire import addresses
 
 if TYPE_CHECKING:
     from capwrap.supervisor.desks import Desks
+    from capwrap.supervisor.memory import MemoryLimit
 
 
 class Supervisor:
@@ -37,6 +38,7 @@ class Supervisor:
         self._creations = Creations()
         self._aftermath: Aftermath | None = None
         self._desks: Desks | None = None
+        self.memory: MemoryLimit | None = None
         if prepared.request.options.strict and (guards := prepared.enforcement.unenforced_guards):
             raise CapwrapError(f"--strict: not enforced: {'; '.join(guards)}")
         command.check_found(prepared)
@@ -59,6 +61,10 @@ class Supervisor:
             path: kind for each in (task, *task.companions.values()) for path, kind in each.creations.items()
         }
         self._creations.make(wanted, self.root.sandbox.pid)
+        if size := task.host.limits.memory:
+            from capwrap.supervisor import memory
+
+            self.memory = memory.MemoryLimit(size, prepared.request.environ)
         listener = _socket.socket(_socket.AF_UNIX)
         listener.bind(f"\0{self.address}")
         listener.listen(_socket.SOMAXCONN)
@@ -113,6 +119,8 @@ class Supervisor:
         self._creations.take_back()
         for line in books.refusals.summary(self.session) if not outcome.error else ():
             say(line)
+        for line in self.memory.close() if self.memory else ():
+            say(line)
         for path, remark in self._changes():
             books.note([("change", {"path": path, "remark": remark})])
             say(f"{path} {remark}")
@@ -140,4 +148,6 @@ class Supervisor:
         if request.options.ledger:
             folder, name = os.path.split(os.path.join(request.workspace, request.options.ledger))
             path = os.path.join(os.path.realpath(folder), name)
-        return Ledger(path, self.session, state.task_id, state.name)
+        return Ledger(
+            path, self.session, state.task_id, state.name, self.prepared.task.host.limits.ledger_size
+        )

@@ -114,6 +114,8 @@ class Worker:
         self.supervisor.workers[self.id] = self
         self._home = StoredHome(self.host.home_store) if self.host.home_store else None
         self.transition(self.derived(self.standing) if self.bound else prepared.first)
+        if self.supervisor.memory:
+            self.supervisor.memory.cover(self.sandbox.pid)
         command.check_permitted(prepared, launch.argv, self.books)
         furnish(prepared.task, self._plan, namespace, self.network.secrets, launch.home_files)
         for line in (*remarks, *launch.notes, *self.network.start(self.books, namespace)):

@@ -35,3 +35,29 @@ def test_each_place_in_memory_stops_at_tmp_size(box):
     inside.do("write('/tmp/small', 'x' * 2**19)")
     assert [inside.attempt(act) for act in acts] == ["ENOSPC"] * 3
     assert Puppet.confined(box, "--home", "ephemeral").allowed(acts) == acts
+
+
+HOG = "import sys; held = bytearray(b'x') * (int(sys.argv[1]) << 20); print('fits')"
+
+
+def test_memory_stops_at_the_limit_where_a_cgroup_is_delegated(box):
+    options = profile(box, 'limits.memory = "128M"')
+    within, beyond = (box.run(box.python, "-c", HOG, size, options=options) for size in ("32", "256"))
+    if "limits.memory cannot be enforced" in within.stderr:
+        assert (within.returncode, within.stdout) == (125, "")
+        assert "delegated" in within.stderr
+        return
+    assert (within.returncode, within.stdout, within.stderr) == (0, "fits\n", "")
+    assert (beyond.returncode, beyond.stdout) == (137, "")
+    assert "limits.memory was reached" in beyond.stderr
+
+
+def test_a_full_ledger_refuses_acts_and_still_ends_whole(box):
+    box.write("file", "text")
+    options = profile(box, 'limits.ledger_size = "200K"')
+    result = box.sh("while capwrap open file -- cat; do echo; done", *options)
+    assert result.stdout.startswith("text\n")
+    assert "the ledger has reached limits.ledger_size" in result.stderr
+    ledger = max((box.state / "capwrap/ledgers").iterdir())
+    assert 200 << 10 <= ledger.stat().st_size < 400 << 10
+    assert box.capwrap("verify", ledger).returncode == 0
