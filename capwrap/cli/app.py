@@ -58,6 +58,8 @@ def mcp(options: Options, server: str) -> None:
 
     SERVER is an [mcp.SERVER] of the profile. This is for a client that capwrap did not launch.
     """
+    if options.allow_ambient:
+        raise CapwrapError("--allow-ambient is only for `run`. For no proxy, start the server itself")
     launch(options, ["capwrap", "mcp", server])
 
 

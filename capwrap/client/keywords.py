@@ -11,7 +11,7 @@ from capwrap.authority.errors import unknown
 _LISTS = ("profile", "with_", "read", "write", "execute", "connect", "invoke", "publish")
 _PAIRS = ("fd", "env")
 _SINGLES = ("state", "workflow", "grant", "home", "ttl", "name", "ledger", "result", "isolation")
-_SWITCHES = ("delegate", "strict", "watch")
+_SWITCHES = ("delegate", "strict", "allow_ambient", "watch")
 KEYWORDS = (*_LISTS, *_PAIRS, *_SINGLES, *_SWITCHES, "set")
 
 
@@ -29,6 +29,8 @@ def words(name: str, value: object) -> list[str]:
 
 
 def _option(name: str, value: Any) -> object:
+    if name == "allow_ambient" and not isinstance(value, bool):  # the text "false" must not lift the sandbox
+        raise TypeError(f"allow_ambient: expected True or False, not {type(value).__name__}")
     if name in _SWITCHES:
         return bool(value)
     if name == "ttl" and isinstance(value, timedelta | float):

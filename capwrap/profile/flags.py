@@ -39,6 +39,7 @@ FLAGS = (
     Flag(("--ledger",), "ledger", "FILE", False, "Where this session's ledger goes."),
     Flag(("--result",), "result", "FILE", False, "Write the outcome as JSON at exit."),
     Flag(("--isolation",), "isolation", "auto|namespaces", False, "The tier to run at."),
+    Flag(("--allow-ambient",), "allow_ambient", "", False, "Let PERMISSIONS=ambient run it unconfined."),
     Flag(("--watch",), "watch", "", False, "", hidden=True),
 )  # fmt: skip
 HELP = ("-h", "--help")

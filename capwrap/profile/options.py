@@ -6,6 +6,8 @@ from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.hints import NamedTuple
 
 ISOLATION = ("auto", "namespaces", "landlock")
+AMBIENT = "ambient"
+_CONFINED = "25"
 
 
 class Options(NamedTuple):
@@ -31,6 +33,7 @@ class Options(NamedTuple):
     ledger: str | None = None
     result: str | None = None
     isolation: str = "auto"
+    allow_ambient: bool = False
     watch: bool = False
 
 
@@ -54,6 +57,22 @@ def check(options: Options) -> None:
     for flag in ("state", "workflow", "grant", "ledger", "result"):
         if getattr(options, flag) == "":
             raise CapwrapError(f"--{flag}: the value is empty")
+
+
+def is_ambient(options: Options, environ: Mapping[str, str]) -> bool:
+    """Whether to run unconfined. It takes the variable and the flag, so that no one slip does it."""
+    if (mode := environ.get("PERMISSIONS", _CONFINED)) == _CONFINED:
+        return False
+    if mode != AMBIENT:
+        raise CapwrapError(f'PERMISSIONS is "{mode}". Leave it unset or 25 to confine, or set it to ambient')
+    if not options.allow_ambient:
+        raise CapwrapError(
+            "PERMISSIONS=ambient runs unconfined only with --allow-ambient. To confine, unset it"
+        )
+    for flag in ("strict", "watch"):
+        if getattr(options, flag):
+            raise CapwrapError(f"--{flag} needs a sandbox, and PERMISSIONS=ambient has none")
+    return True
 
 
 def published(flag: str) -> tuple[int, int]:

@@ -60,8 +60,7 @@ def _supervise(caller: Channel) -> NoReturn:
 class _Program(Owner):
     def __init__(self, stdio: list[int], umask: int, caller: Channel) -> None:
         super().__init__(stdio, umask)
-        self._caller = caller
-        self.is_running = False
+        self.caller = self._caller = caller
 
     def started(self, supervisor: Supervisor) -> None:
         def hear() -> None:

@@ -4,7 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 
 from capwrap.authority.errors import REFUSED, CapwrapError
-from capwrap.profile.options import Options
+from capwrap.authority.hints import TYPE_CHECKING
+from capwrap.profile.options import Options, is_ambient
 from capwrap.profile.task import Request
 from capwrap.sandbox.link import describe
 from capwrap.sandbox.sandbox import Sandbox
@@ -13,16 +14,26 @@ from capwrap.supervisor.prepare import current_workspace, prepare, store_of
 from capwrap.supervisor.result import Outcome, ResultFile
 from capwrap.supervisor.supervisor import Supervisor
 
+if TYPE_CHECKING:
+    from capwrap.supervisor.ambient import Unconfined
+
 
 def conduct(
     sandbox: Sandbox, options: Options, argv: Sequence[str], environ: Mapping[str, str], owner: Owner
 ) -> Outcome:
-    result = supervisor = None
+    result = None
+    supervisor: Supervisor | Unconfined | None = None
     try:
         request = Request(options, argv, current_workspace(), environ)
         result = ResultFile(options.result, request.workspace) if options.result else None
         store_of(environ).create()  # before the survey, so that it can be hidden
-        supervisor = Supervisor(sandbox, prepare(request), owner)
+        if is_ambient(options, environ):
+            from capwrap.supervisor import ambient
+
+            sandbox.close()
+            supervisor = ambient.Unconfined(request, owner)
+        else:
+            supervisor = Supervisor(sandbox, prepare(request), owner)
         supervisor.launch()
         outcome = Outcome(supervisor.wait())
     except Exception as error:

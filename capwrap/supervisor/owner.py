@@ -19,6 +19,9 @@ _FITS_A_PIPE = 400  # characters that stay within PIPE_BUF even once escaped
 class Owner:
     """The base is an owner that only lends its standard streams."""
 
+    caller: Channel | None = None  # to the program, under the Python API
+    is_running = False  # whether that program has been told of the start
+
     def __init__(self, stdio: list[int], umask: int) -> None:
         self.stdio, self.umask = stdio, umask
         self.at_terminal = any(os.isatty(fd) for fd in stdio)

@@ -72,6 +72,8 @@ def _check_flags(options: Options, argv: Sequence[str], parent: Worker) -> None:
     for name in _OPERATORS_FLAGS:
         if getattr(options, name):
             raise CapwrapError(f"--{name} is not for a sub-agent: only the operator may set it")
+    if options.allow_ambient:
+        raise CapwrapError("--allow-ambient is not for a sub-agent, which is always confined")
     if options.home not in (None, EPHEMERAL):
         raise CapwrapError("--home is not for a sub-agent, which always gets a fresh one")
     try:
