@@ -78,7 +78,9 @@ def git_dirs(folder: str, survey: Survey, depth: int = 0) -> Iterator[str]:
 
 def _modules(folder: str, survey: Survey, depth: int) -> Iterator[str]:
     for inner in _subfolders(folder, survey) if depth < _DEEPEST else ():
-        yield from [inner] if os.path.lexists(f"{inner}/HEAD") else _modules(inner, survey, depth + 1)
+        # A session can move HEAD away, and cannot move the guarded config.
+        is_git_dir = os.path.lexists(f"{inner}/HEAD") or os.path.isfile(f"{inner}/config")
+        yield from [inner] if is_git_dir else _modules(inner, survey, depth + 1)
 
 
 def _subfolders(folder: str, survey: Survey) -> list[str]:

@@ -55,6 +55,15 @@ def test_the_script_that_a_hook_links_to_is_read_only_until_named(box):
     assert script.read_text() == "changed\n"
 
 
+def test_a_submodules_config_stays_read_only_after_its_head_was_moved_away(user_box):
+    make_repository(user_box)
+    user_box.write(".git/modules/lib/HEAD", "ref: refs/heads/main")
+    config = user_box.write(".git/modules/lib/config", "")
+    succeeded(user_box.sh("mv .git/modules/lib/HEAD parked"))
+    assert "Read-only" in user_box.sh(f"echo changed > {config}").stderr
+    assert config.read_text() == ""
+
+
 def test_capwraps_state_is_out_of_reach_under_a_broader_or_an_exact_grant(box):
     own = box.state / "capwrap"
     inside = Puppet.confined(box, "--write", box.state)
