@@ -9,6 +9,7 @@ from collections.abc import Container, Iterator
 
 from capwrap.profile.documents import peek
 from capwrap.profile.repository import SENSITIVE, git_dirs
+from capwrap.profile.survey import Survey
 
 # The workspace may be huge, so the search for nested repositories stops after this many entries.
 MOST_ENTRIES = 1000
@@ -21,7 +22,7 @@ def changed_since(
 ) -> list[str]:
     """Paths whose ctime, which no agent can set, is `since` (in nanoseconds) or later."""
     candidates = list(watched)
-    folders = list(git_dirs(git_dir)) if git_dir else []
+    folders = list(git_dirs(git_dir, Survey(workspace, ""))) if git_dir else []
     candidates += [f"{folder}/{name}" for folder in folders for name in SENSITIVE]
     candidates += [f"{folder}/rebase-merge/git-rebase-todo" for folder in folders]
     changed = [path for path in dict.fromkeys(candidates) if path not in guarded and _is_new(path, since)]
@@ -59,7 +60,7 @@ def _runs_something_new(dot_git: str, since: int) -> bool:
 
 
 def _nested(workspace: str, since: int) -> Iterator[str]:
-    """Each `.git` that a bounded search finds. Folders that changed are searched first."""
+    """Each git directory that a bounded search finds. Folders that changed are searched first."""
     waiting, budget = deque([workspace]), MOST_ENTRIES
     while waiting and budget > 0:
         folder = waiting.popleft()
@@ -73,10 +74,20 @@ def _nested(workspace: str, since: int) -> Iterator[str]:
                             waiting.append(entry.path)
                             continue
                         waiting.appendleft(entry.path)
-                        yield from [f"{entry.path}/.git"] if os.path.lexists(f"{entry.path}/.git") else []
+                        yield from _git_dirs_at(entry.path)
         except OSError:
             continue
-        yield from [f"{folder}/.git"] if os.path.lexists(f"{folder}/.git") else []
+        yield from _git_dirs_at(folder)
+
+
+def _git_dirs_at(folder: str) -> Iterator[str]:
+    """Git, started in a folder, takes its `.git`, or else the folder itself if that is laid out as one."""
+    if os.path.lexists(f"{folder}/.git"):
+        yield f"{folder}/.git"
+    if os.path.lexists(f"{folder}/HEAD") and any(
+        os.path.lexists(f"{folder}/{name}") for name in ("objects", "commondir")
+    ):
+        yield folder
 
 
 def _gitlinks(index: str, workspace: str) -> Iterator[str]:
