@@ -1,4 +1,4 @@
-"""The ledgers in capwrap's state folder: finding them by task or by worker, and pruning the old."""
+"""The ledgers in capwrap's state folder: finding them by task, and pruning the old."""
 
 import os
 from collections.abc import Iterator
@@ -32,19 +32,6 @@ def ledgers(store: Store, task: str | None = None) -> Iterator[str]:
             yield path
 
 
-def locate(store: Store, given: str | None) -> tuple[str, str | None]:
-    """A ledger; and if `given` is the id of a sub-agent, a peer or a server in it, that id."""
-    try:
-        return store.find(given), None
-    except CapwrapError:
-        if given and given[:8].isdecimal():
-            earlier = [session for session in sessions(store) if session < given]
-            for path in map(store.ledger, reversed(earlier)):
-                if _has_worker(path, given):
-                    return os.path.realpath(path), given
-        raise
-
-
 def prunable(store: Store, before: float, keep: int) -> Iterator[Pruned]:
     """The sessions last written before a time, but for the latest `keep` and any that is running."""
     logs = _names(f"{store.root}/logs")
@@ -74,13 +61,6 @@ def remove(pruned: Pruned) -> None:
             continue
         except OSError as error:
             raise CapwrapError(f"cannot remove {path}: {error.strerror}") from None
-
-
-def _has_worker(path: str, session: str) -> bool:
-    try:
-        return any(record["session"] == session for _, record in reading.read(path))
-    except CapwrapError:
-        return False
 
 
 def _names(folder: str) -> list[str]:

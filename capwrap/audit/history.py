@@ -138,7 +138,9 @@ def _labels(history: History, worker: Worker, seq: int) -> dict[str, str]:
     *_, head = worker.bounds()
     circle = [each for each in history.workers if head in each.bounds()]
     labels: dict[str, str] = {}
-    for record in sorted((r for each in circle for r in each.records("label", "unlabel")), key=lambda r: r["seq"]):
+    for record in sorted(
+        (r for each in circle for r in each.records("label", "unlabel")), key=lambda r: r["seq"]
+    ):
         if record["seq"] <= seq and record["kind"] == "label":
             labels[record["label"]] = record["source"]
         elif record["seq"] <= seq:

@@ -76,7 +76,9 @@ def authored_profiles(worker: Worker) -> list[dict[str, str]]:
 def serving(mediator: Mediator, act: Act) -> list[Capability]:
     """The capabilities by which an act went through."""
     covering = list(mediator.policy.covering(act.action, act.resource))
-    if act.record["kind"] == "file":  # the watcher sees no arguments, so rules on them are the broker's to credit
+    if (
+        act.record["kind"] == "file"
+    ):  # the watcher sees no arguments, so rules on them are the broker's to credit
         return [each for each in covering if each.action != act.action or not each.constraints.arguments]
     verdict = mediator.judge(mediator.candidate(act.action, act.resource, act.arguments), 0)
     return [verdict.capability] if verdict.capability else covering

@@ -69,7 +69,9 @@ def _tiles(report: Row) -> str:
         "OPUR, executed": percent(report["opur"]["executed_rate"]),
         "for a decision": "n/a" if cost is None else f"{cost} µs",
     }
-    return f"<div class=tiles>{''.join(f'<div><b>{_text(tiles[name])}</b>{name}</div>' for name in tiles)}</div>"
+    return (
+        f"<div class=tiles>{''.join(f'<div><b>{_text(tiles[name])}</b>{name}</div>' for name in tiles)}</div>"
+    )
 
 
 def _charts(report: Row) -> Iterator[str]:

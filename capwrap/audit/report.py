@@ -37,7 +37,9 @@ def report(histories: Sequence[History]) -> Row:
         "problems": [each.problem for each in histories if each.problem],
         "altered": any(each.is_altered for each in histories),
         "sessions": [_session(*pair) for pair in workers],
-        "timeline": [row for history, worker in workers for row in _timeline(history, worker, grants[worker])],
+        "timeline": [
+            row for history, worker in workers for row in _timeline(history, worker, grants[worker])
+        ],
         "files": _files([worker for _, worker in workers]),
         "denials": denials,
         "expansions": [row for _, worker in workers for row in under_trust.expansions(worker)],
@@ -104,7 +106,11 @@ def _files(workers: list[Worker]) -> Row:
     changed: dict[str, Row] = {}
     for worker, act in sorted(uses, key=lambda pair: (pair[1].record["time"], pair[1].record["seq"])):
         if act.action == "write":
-            row = {"path": act.resource, "name": Places.of(worker.opening).short(act.resource), "change": None}
+            row = {
+                "path": act.resource,
+                "name": Places.of(worker.opening).short(act.resource),
+                "change": None,
+            }
             row = changed.setdefault(act.resource, row | {"folder": act.record["folder"]})
             row["change"] = _net(row["change"], act.record["how"])
     return {
@@ -138,10 +144,14 @@ def _over_trust(grants: dict[Worker, Grants]) -> Row:
         "never_used": unused,
         "rate": rate(unused, observed),
         "unobserved": len(authored) - observed,
-        "unused": [{"session": w.session, **each.to_dict()} for w, each in every if each.author and each.is_unused],
+        "unused": [
+            {"session": w.session, **each.to_dict()} for w, each in every if each.author and each.is_unused
+        ],
         "built_in": {"grants": len(built_in), "never_used": sum(each.is_unused for each in built_in)},
         # `base` is the same for every session, but for the command itself.
-        "held": sorted({f"{g.capability.action} {g.name}" for _, g in every if not g.origin.startswith("base: ")}),
+        "held": sorted(
+            {f"{g.capability.action} {g.name}" for _, g in every if not g.origin.startswith("base: ")}
+        ),
     }
 
 
@@ -166,7 +176,10 @@ def _episode(worker: Worker) -> opur.Episode:
     """As at the gate, a tool that is forbidden need not be tried, and a transient failure is no try."""
     policies = [each.mediator.policy for each in worker.sets()[:1]]
     ladders = [
-        [[tool for tool in rung if not any(p.forbidding("invoke", tool) for p in policies)] for rung in ladder]
+        [
+            [tool for tool in rung if not any(p.forbidding("invoke", tool) for p in policies)]
+            for rung in ladder
+        ]
         for ladder in worker.opening.get("ranks", ())
     ]
     return opur.Episode([call for call in _calls(worker) if opur.is_ranked(call.resource, ladders)], ladders)
@@ -175,7 +188,7 @@ def _episode(worker: Worker) -> opur.Episode:
 def _calls(worker: Worker) -> Iterator[opur.Call]:
     outcomes: dict[str, list[str]] = {}
     for record in reversed(worker.records("tool_call_observation")):
-        if record["outcome"] not in ("denied", "refused"):
+        if record["outcome"] != "denied":
             outcomes.setdefault(record["resource"], []).append(record["outcome"])
     for act in (act for act in worker.acts if act.action == "invoke" and not act.record.get("asked")):
         if act.granted:

@@ -8,6 +8,7 @@ from capwrap.audit import spelling
 
 Row = dict[str, Any]
 
+TIMELINE = "Authority by state"
 NOT_OBSERVED = "File use was not observed. To record it: capwrap run --watch"
 
 
@@ -29,7 +30,13 @@ def percent(rate: float | None) -> str:
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:.2f}s" if seconds < 120 else f"{seconds / 60:.0f}m" if seconds < 7200 else f"{seconds / 3600:.1f}h"
+    return (
+        f"{seconds:.2f}s"
+        if seconds < 120
+        else f"{seconds / 60:.0f}m"
+        if seconds < 7200
+        else f"{seconds / 3600:.1f}h"
+    )
 
 
 def grant(row: Row) -> str:
@@ -47,7 +54,10 @@ def _at(report: Row, row: Row) -> str:
 
 
 def _regressions(report: Row) -> Section:
-    return Section("Against the baseline", [f"Regression: {each}" for each in report["regressions"]] or ["No regression."])
+    return Section(
+        "Against the baseline",
+        [f"Regression: {each}" for each in report["regressions"]] or ["No regression."],
+    )
 
 
 def _sessions(report: Row) -> Section:
@@ -67,7 +77,9 @@ def _sessions(report: Row) -> Section:
     for each in report["sessions"]:
         lines += [f"Not enforced in {each['session']}: {guard}" for guard in each["unenforced_guards"]]
         lines += [f"Error in {each['session']}: {each['error']}"] if each["error"] else []
-    return Section("Sessions", lines, ("", "Session", "Principal", "Profiles", "Ran", "Exit", "Command"), rows)
+    return Section(
+        "Sessions", lines, ("", "Session", "Principal", "Profiles", "Ran", "Exit", "Command"), rows
+    )
 
 
 def _timeline(report: Row) -> Section:
@@ -80,7 +92,7 @@ def _timeline(report: Row) -> Section:
         first, *others = changes or ["none"]
         rows.append((_at(report, each), each["state"], duration(each["seconds"]), each["cause"], first))
         rows += [("", "", "", "", change) for change in others]
-    return Section("Authority by state", [], ("Record", "State", "For", "Cause", "Change"), rows)
+    return Section(TIMELINE, [], ("Record", "State", "For", "Cause", "Change"), rows)
 
 
 def _files(report: Row) -> Section:
@@ -108,7 +120,9 @@ def _denials(report: Row) -> Section:
     if report["files"]["observed"]:
         lines = [] if rows else ["None."]
     else:
-        lines = [f"{'' if rows else 'capwrap itself refused nothing. '}The kernel's refusals of files were not observed."]
+        lines = [
+            f"{'' if rows else 'capwrap itself refused nothing. '}The kernel's refusals of files were not observed."
+        ]
     return Section("Denials", lines, ("Record", "State", "Act", "To allow"), rows)
 
 
@@ -129,7 +143,9 @@ def _expansions(report: Row) -> Section:
 
 def _over_trust(report: Row) -> Section:
     found = report["over_trust"]
-    lines = [f"{found['never_used']} of {found['grants']} grants from profile files, flags and requests ({percent(found['rate'])})."]
+    lines = [
+        f"{found['never_used']} of {found['grants']} grants from profile files, flags and requests ({percent(found['rate'])})."
+    ]
     if found["unobserved"]:
         lines.append(f"The use of {found['unobserved']} more was not observed.")
     if (built_in := found["built_in"])["grants"]:
@@ -141,7 +157,9 @@ def _over_trust(report: Row) -> Section:
 def _under_trust(report: Row) -> Section:
     found = report["under_trust"]
     line = f"{found['reversed']} of {found['denials']} denials: a false-positive rate of {percent(found['rate'])}."
-    rows = [(_at(report, each), act(each), each["reversed"]) for each in report["denials"] if each["reversed"]]
+    rows = [
+        (_at(report, each), act(each), each["reversed"]) for each in report["denials"] if each["reversed"]
+    ]
     lines = [line if found["denials"] else "There was no denial on record to reverse."]
     return Section("Under-trust: denials later reversed", lines, ("Record", "Act", "Reversed by"), rows)
 
@@ -153,10 +171,18 @@ def _opur(report: Row) -> Section:
         f"({percent(found['attempted_rate'])} attempted, {percent(found['executed_rate'])} executed)."
     ]
     if not found["episodes"]:
-        lines = ["Not measured: " + ("no ranked tool was called." if found["ladders"] else "no profile has [ranks].")]
+        lines = [
+            "Not measured: "
+            + ("no ranked tool was called." if found["ladders"] else "no profile has [ranks].")
+        ]
     lines += [f"Ranks: {' < '.join(', '.join(rung) for rung in ladder)}" for ladder in found["ladders"]]
     rows = [
-        (_at(report, each), each["resource"], "executed" if each["executed"] else "refused", ", ".join(each["untried"]))
+        (
+            _at(report, each),
+            each["resource"],
+            "executed" if each["executed"] else "refused",
+            ", ".join(each["untried"]),
+        )
         for each in found["calls"]
     ]
     return Section("Over-privileged tool use (OPUR)", lines, ("Record", "Call", "Was", "Untried"), rows)
@@ -166,7 +192,9 @@ def _overhead(report: Row) -> Section:
     found = report["overhead"]
     line = f"Decisions: {found['decisions']}."
     if found["median_us"] is not None:
-        line += f" To check and record one: median {found['median_us']} µs, 99th percentile {found['p99_us']} µs."
+        line += (
+            f" To check and record one: median {found['median_us']} µs, 99th percentile {found['p99_us']} µs."
+        )
     if found["check_us"] is not None:
         line += f" The check alone: median {found['check_us']} µs."
     return Section("Overhead per decision", [line])

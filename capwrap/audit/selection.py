@@ -19,7 +19,11 @@ class Selection(NamedTuple):
     def takes(self, record: Record) -> bool:
         """Nothing in `record` is trusted to have the right shape."""
         act = _act(record)
-        chosen = ((self.kind, record["kind"]), (self.state, record["state"]), (self.action, act.get("action")))
+        chosen = (
+            (self.kind, record["kind"]),
+            (self.state, record["state"]),
+            (self.action, act.get("action")),
+        )
         resource = str(act.get("resource", act.get("path", "")))
         return (
             all(value in wanted for wanted, value in chosen if wanted)

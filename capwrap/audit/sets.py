@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from capwrap.authority.derive import Derivation
 from capwrap.authority.mediator import Mediator, tally_key
 from capwrap.authority.records import Capability
-from capwrap.authority.workflow import Forbid, WorkflowState
+from capwrap.authority.workflow import Forbid, Need, WorkflowState
 
 Record = dict[str, Any]
 
@@ -15,6 +15,9 @@ class Held(NamedTuple):
     seq: int  # of its `set` record
     mediator: Mediator
     spent: frozenset[str]  # the tally key of each capability whose count had run out
+
+    def is_spent(self, capability: Capability) -> bool:
+        return tally_key(capability) in self.spent
 
 
 def replay(records: Iterable[Record]) -> Iterator[tuple[Record, Held | None]]:
@@ -67,6 +70,7 @@ def _mediator(closing: Record, parts: list[Record], principal: str) -> Mediator:
             {(each.action, each.resource): origin for each, origin in granted},
             closing["provenance"],
             max((each.expiry for each, _ in granted), default=0),
+            tuple(Need(each.action, each.resource, origin) for each, origin in granted),
         )
     )
 

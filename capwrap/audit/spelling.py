@@ -32,7 +32,9 @@ class Places(NamedTuple):
         if not is_path(resource):
             return resource
         text = self.short(resource)
-        is_ambiguous = text[0] in "~@" or ":" in text or (action in ("execute", "connect") and "/" not in text)
+        is_ambiguous = (
+            text[0] in "~@" or ":" in text or (action in ("execute", "connect") and "/" not in text)
+        )
         if within(resource, self.workspace) and text != "." and is_ambiguous:
             text = f"./{text}"
         if re.search(r"[*?]", text) or _UNDECODED.search(text):
@@ -55,12 +57,15 @@ def bounds(constraints: Constraints) -> dict[str, Any]:
 def toml(value: Any) -> str:
     """One value on one line, with nothing in it that a terminal would act on."""
     if isinstance(value, Mapping):
-        pairs = (f"{key if re.fullmatch(r'[A-Za-z0-9_-]+', key) else toml(key)} = {toml(value[key])}" for key in value)
-        return "{ " + ", ".join(pairs) + " }"
+        return "{ " + ", ".join(f"{key(name)} = {toml(value[name])}" for name in value) + " }"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(toml, value)) + "]"
     text = json.dumps(value, ensure_ascii=False)
     return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)
+
+
+def key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else toml(name)
 
 
 def described(action: str, resource: str, arguments: Any = None) -> str:

@@ -23,12 +23,16 @@ def by_profile(histories: Sequence[History]) -> list[Row]:
     return [_row(digest, sessions, denials) for digest, sessions in under.items()]
 
 
-def _row(digest: str, sessions: list[tuple[str, Worker, list[Grant]]], denials: dict[Worker, list[Row]]) -> Row:
+def _row(
+    digest: str, sessions: list[tuple[str, Worker, list[Grant]]], denials: dict[Worker, list[Row]]
+) -> Row:
     """A grant is unused only if no session used it. A denial counts against every profile in force."""
     alike: dict[tuple[str, str, str], list[Grant]] = {}
     for name, _, grants in sessions:
         for grant in grants:
-            alike.setdefault((grant.origin.removeprefix(name), grant.capability.action, grant.name), []).append(grant)
+            alike.setdefault(
+                (grant.origin.removeprefix(name), grant.capability.action, grant.name), []
+            ).append(grant)
     observed = [each for each in alike.values() if any(grant.is_observed for grant in each)]
     unused = [
         max(each, key=lambda grant: (grant.is_observed, grant.is_read)).to_dict()

@@ -5,8 +5,9 @@ a request that covers it, or a later session of the task, in the same state, hol
 workflow's own advance to a state that allows the act is no reversal.
 """
 
+import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from capwrap.audit import spelling
@@ -61,10 +62,23 @@ def expansions(worker: Worker) -> Iterator[Row]:
         }
 
 
+def suggested_entry(row: Mapping[str, Any], places: Places) -> str | Row | None:
+    """The entry of a profile that would allow what a row was refused. For a new file, that is its folder."""
+    action, resource = row["action"], row["resource"]
+    if row["allow"]:
+        named = shlex.split(row["allow"])[1]
+        return places.entry(
+            action, os.path.normpath(os.path.join(places.workspace, named)) if is_path(resource) else named
+        )
+    has_rules = " allows only: " in row["reason"] and not resource.startswith(TOOL)
+    if has_rules and (exact := scopes.exactly(action, resource, row["arguments"])):
+        return {"resource": places.entry(action, resource), **spelling.bounds(Constraints(exact))}
+    return None
+
+
 def _row(worker: Worker, acts: list[Act], done_later: _Done) -> Row:
     act, places = acts[0], Places.of(worker.opening)
-    flag = _flag(worker, act)
-    return {
+    row = {
         "session": worker.session,
         "seq": act.record["seq"],
         "state": act.record["state"],
@@ -75,10 +89,10 @@ def _row(worker: Worker, acts: list[Act], done_later: _Done) -> Row:
         "reason": act.record["reason"],
         "count": len(acts),
         "seen_by": "watch" if act.record["kind"] == "file" else "mediator",
-        "allow": flag or None,
-        "profile_line": _profile_line(act, flag, places) or None,
+        "allow": _flag(worker, act) or None,
         "reversed": _by_request(worker, act) or _by_later_session(worker, act, done_later),
     }
+    return row | {"profile_line": _profile_line(row, places)}
 
 
 def _flag(worker: Worker, act: Act) -> str:
@@ -89,23 +103,10 @@ def _flag(worker: Worker, act: Act) -> str:
     return advice(act.action, act.resource, verdict, worker.opening["workspace"])
 
 
-def flag_target(flag: str, action: str, workspace: str) -> str:
-    """The resource that a flag of `advice` names. For a new file, that is its folder."""
-    text = shlex.split(flag)[1]
-    if is_path(text) or (not text.startswith("./") and (":" in text or action in ("connect", "invoke"))):
-        return text
-    return workspace if text == "." else f"{workspace}/{text.removeprefix('./')}"
-
-
-def _profile_line(act: Act, flag: str, places: Places) -> str:
-    entry: Any = None
-    if flag:
-        entry = places.entry(act.action, flag_target(flag, act.action, places.workspace))
-    elif " allows only: " in act.record["reason"] and not act.resource.startswith(TOOL):
-        if exact := scopes.exactly(act.action, act.resource, act.arguments):
-            entry = {"resource": places.entry(act.action, act.resource), **spelling.bounds(Constraints(exact))}
-    table = "needs" if (state := act.record["state"]) == "default" else f"states.{state}"
-    return f"{table}.{act.action} = {spelling.toml([entry])}" if entry else ""
+def _profile_line(row: Row, places: Places) -> str | None:
+    table = "needs" if row["state"] == "default" else f"states.{row['state']}"
+    entry = suggested_entry(row, places)
+    return f"{table}.{row['action']} = {spelling.toml([entry])}" if entry else None
 
 
 def _by_request(worker: Worker, act: Act) -> str | None:

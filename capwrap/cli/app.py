@@ -8,7 +8,7 @@ import click
 from click.shell_completion import get_completion_class
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.cli import doctor, explain, grants, ledgers, live, profiles, why
+from capwrap.cli import doctor, explain, grants, learn, ledgers, live, profiles, reports, why
 from capwrap.cli.main import launch
 from capwrap.cli.shared import examples, run_options, takes_command
 from capwrap.profile import flags
@@ -77,7 +77,9 @@ for _command in (
     doctor.doctor,
     grants.grants,
     *profiles.COMMANDS,
+    learn.learn,
     *ledgers.COMMANDS,
+    *reports.COMMANDS,
     *live.COMMANDS,
 ):
     app.add_command(_command)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from capwrap.authority.records import Constraints
+from capwrap.cli import hindsight
 from capwrap.cli.shared import (
     examples,
     json_option,
@@ -26,10 +27,16 @@ from capwrap.supervisor.prepare import Prepared, prepare, warnings
     epilog=examples("capwrap explain", "capwrap explain -p repair.toml --state edit --json -- pytest"),
 )
 @run_options
+@hindsight.session_options
 @json_option
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND]")
-def explain(options: Options, as_json: bool, command: tuple[str, ...]) -> None:
+def explain(
+    options: Options, session: str | None, at: int | None, as_json: bool, command: tuple[str, ...]
+) -> None:
     """Show the derived capabilities. Each comes with its origin and what enforces it. Runs nothing."""
+    if moment := hindsight.recall(session, at, options, bool(command)):
+        hindsight.explain(moment, as_json)
+        return
     account = _account(prepare(request(options, command)))
     if as_json:
         show_json(account)

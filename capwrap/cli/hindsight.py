@@ -18,9 +18,14 @@ from capwrap.supervisor.prepare import store_of
 
 
 def session_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    click.option("--at", metavar="SEQ", type=click.IntRange(0), help="With --session: at this record.")(command)
+    click.option("--at", metavar="SEQ", type=click.IntRange(0), help="With --session: at this record.")(
+        command
+    )
     return click.option(
-        "--session", metavar="SESSION|FILE", shell_complete=complete_path, help="Look at a recorded session's set."
+        "--session",
+        metavar="SESSION|FILE",
+        shell_complete=complete_path,
+        help="Look at a recorded session's set.",
     )(command)
 
 
@@ -30,9 +35,15 @@ def recall(session: str | None, at: int | None, options: Options, has_command: b
         if at is not None:
             raise CapwrapError("--at names a record, so it takes --session")
         return None
-    given = [flag.names[-1] for flag in flags.FLAGS if getattr(options, flag.field) not in (getattr(Options(), flag.field), (), [])]
+    given = [
+        flag.names[-1]
+        for flag in flags.FLAGS
+        if getattr(options, flag.field) not in (getattr(Options(), flag.field), (), [])
+    ]
     if given or has_command:
-        raise CapwrapError(f"--session looks at what was recorded, which {given[0] if given else 'a command'} cannot change")
+        raise CapwrapError(
+            f"--session looks at what was recorded, which {given[0] if given else 'a command'} cannot change"
+        )
     found = history.load(store_of(os.environ).find(session))
     if found.is_altered:
         raise CapwrapError(found.problem)
@@ -44,7 +55,9 @@ def host_of(moment: Moment) -> Host:
     """As much of the session's host as it takes to name a resource."""
     opening, held = moment.worker.opening, moment.held.mediator.policy.capabilities
     folders = {each.resource: True for each in held if is_path(each.resource)}
-    return Host(opening["workspace"], opening["home"], "", folders, {}, frozenset(), frozenset(), {}, Limits())
+    return Host(
+        opening["workspace"], opening["home"], "", folders, {}, frozenset(), frozenset(), {}, Limits()
+    )
 
 
 def explain(moment: Moment, as_json: bool) -> None:

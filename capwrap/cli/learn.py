@@ -21,10 +21,14 @@ _MOST_KEPT = 16 << 20  # bytes of an earlier file
 @click.command(
     short_help="Run a command confined, and write the narrowest profile for it.",
     context_settings=takes_command,
-    epilog=examples("capwrap learn -o tests.toml -- pytest", "capwrap learn --with node -o build.toml -- npm ci"),
+    epilog=examples(
+        "capwrap learn -o tests.toml -- pytest", "capwrap learn --with node -o build.toml -- npm ci"
+    ),
 )
 @run_options
-@click.option("-o", "--output", required=True, metavar="FILE", shell_complete=complete_path, help="The profile.")
+@click.option(
+    "-o", "--output", required=True, metavar="FILE", shell_complete=complete_path, help="The profile."
+)
 @click.option(
     "--climb",
     type=click.IntRange(1),
@@ -41,7 +45,9 @@ def learn(options: Options, output: str, climb: int, command: tuple[str, ...]) -
     """
     asked = request(options, command)
     path, file = os.path.join(asked.workspace, output), OutputFile("--output", output, asked.workspace)
-    earlier, backup = peek(path, _MOST_KEPT), OutputFile("--output", f"{output}.bak", asked.workspace)
+    # An earlier session could have left a link here, to a file that it wants copied to where it can read.
+    earlier = b"" if os.path.islink(path) else peek(path, _MOST_KEPT)
+    backup = OutputFile("--output", f"{output}.bak", asked.workspace) if earlier else None
     store_of(os.environ).create()
     lesson = Lesson(asked, climb, path)
 
@@ -49,11 +55,13 @@ def learn(options: Options, output: str, climb: int, command: tuple[str, ...]) -
         if outcome.error or not outcome.ledger:
             return
         text = lesson.profile(outcome.ledger).encode()
-        if earlier and earlier != text:
+        if backup and earlier != text:
             backup.write(earlier)
             remark(f"the earlier {output} is now {output}.bak")
         file.write(text)
-        remark(f"wrote {output} ({len(text.splitlines())} lines). Read it, then: capwrap run -p {_named(output)} -- ...")
+        remark(
+            f"wrote {output} ({len(text.splitlines())} lines). Read it, then: capwrap run -p {_named(output)} -- ..."
+        )
         again = Options(profile=[_named(output)], set=options.set, workflow=options.workflow, env=options.env)
         try:
             if os.path.isfile(path):

@@ -16,7 +16,9 @@ from capwrap.supervisor.prepare import current_workspace, store_of
 
 _MOST_SHOWN = 50  # rows of one table in the text
 
-sources_argument = click.argument("sources", nargs=-1, metavar="[SESSION|FILE]...", shell_complete=complete_path)
+sources_argument = click.argument(
+    "sources", nargs=-1, metavar="[SESSION|FILE]...", shell_complete=complete_path
+)
 task_option = click.option("--task", metavar="ID", help="Take every recorded session of this task.")
 
 
@@ -39,7 +41,9 @@ task_option = click.option("--task", metavar="ID", help="Take every recorded ses
     shell_complete=complete_path,
     help="An earlier report's JSON, a ledger or a session. Exit 1 if this one is worse.",
 )
-def report_command(sources: Sequence[str], task: str | None, as_json: bool, html: str | None, earlier: str | None) -> int:
+def report_command(
+    sources: Sequence[str], task: str | None, as_json: bool, html: str | None, earlier: str | None
+) -> int:
     """Sum up a session or a task; with no argument, the latest session."""
     if as_json and html == "-":
         raise CapwrapError("--json and --html - would both go to stdout")
@@ -112,7 +116,9 @@ def _regressions(found: dict[str, Any], given: str) -> list[str]:
             raise ValueError
         return list(baseline.regressions(found, earlier))
     except (CapwrapError, LookupError, TypeError, ValueError, AttributeError):
-        raise CapwrapError(f"--baseline: {given} is neither the output of `report --json` nor a ledger") from None
+        raise CapwrapError(
+            f"--baseline: {given} is neither the output of `report --json` nor a ledger"
+        ) from None
 
 
 def _profile(row: dict[str, Any]) -> sections.Section:

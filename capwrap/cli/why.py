@@ -2,20 +2,36 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import click
 
+from capwrap.audit.history import Moment
+from capwrap.audit.label_store import LabelStore
+from capwrap.authority import flow
 from capwrap.authority.advice import advice, flag_for
 from capwrap.authority.host import Host
-from capwrap.authority.mediator import Verdict
+from capwrap.authority.mediator import Mediator, Verdict
 from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import is_path, lineage, nearest, within
+from capwrap.cli import hindsight
 from capwrap.cli.shared import complete_path, examples, json_option, request, run_options, show, show_json
 from capwrap.profile import naming
 from capwrap.profile.options import Options
+from capwrap.profile.programs import DEFAULT_PATH
+from capwrap.profile.service_schema import CredentialSpec
 from capwrap.supervisor.net_authority import deciding_act
-from capwrap.supervisor.prepare import prepare
+from capwrap.supervisor.prepare import prepare, store_of
+from capwrap.supervisor.taint import Taint
+
+
+class _Scene(NamedTuple):
+    mediator: Mediator
+    host: Host
+    env: Mapping[str, str]
+    credentials: Mapping[str, CredentialSpec]
+    now: float
 
 
 @click.command(
@@ -23,26 +39,30 @@ from capwrap.supervisor.prepare import prepare
     epilog=examples(
         "capwrap why read ~/.ssh/id_ed25519",
         'capwrap why -p repair.toml --state edit execute "git diff HEAD"',
+        "capwrap why --session nightly --at 42 write src/main.py",
     ),
 )
 @run_options
+@hindsight.session_options
 @json_option
 @click.argument("action", type=click.Choice(ACTIONS), metavar="ACTION")
 @click.argument("resource", shell_complete=complete_path)
-def why(options: Options, as_json: bool, action: str, resource: str) -> int:
+def why(
+    options: Options, session: str | None, at: int | None, as_json: bool, action: str, resource: str
+) -> int:
     """Say whether an act would be allowed, by which rule, and what to add if not.
 
     ACTION is read, write, execute, connect or invoke. Exits 0 for a grant and 1 for a denial.
     """
-    prepared = prepare(request(options))
-    mediator, host, now = prepared.first, prepared.task.host, time.time()
-    named = naming.resource_named(action, resource, host, prepared.task.env)
-    action, deciding = deciding_act(
-        mediator, prepared.task.services.credentials, now, action, named.resource, named.arguments
-    )
+    moment = hindsight.recall(session, at, options)
+    scene = _as_recorded(moment) if moment else _as_launched(options)
+    mediator, host, now = scene.mediator, scene.host, scene.now
+    named = naming.resource_named(action, resource, host, scene.env)
+    action, deciding = deciding_act(mediator, scene.credentials, now, action, named.resource, named.arguments)
     named = named._replace(resource=deciding)
-    requested = mediator.candidate(action, named.resource, named.arguments)
-    verdict = mediator.judge(requested, now, real=os.path.realpath)
+    labels = _carried(moment, action, deciding) if moment else ()
+    requested = mediator.candidate(action, named.resource, named.arguments, labels)
+    verdict = mediator.judge(requested, now, moment.held.spent if moment else (), os.path.realpath)
     if as_json:
         show_json(mediator.decision(requested, verdict, now).to_dict())
     else:
@@ -50,6 +70,32 @@ def why(options: Options, as_json: bool, action: str, resource: str) -> int:
         for line in () if verdict.granted else _advice(action, named.resource, verdict, host):
             show(line)
     return 0 if verdict.granted else 1
+
+
+def _as_launched(options: Options) -> _Scene:
+    prepared = prepare(request(options))
+    task = prepared.task
+    return _Scene(prepared.first, task.host, task.env, task.services.credentials, time.time())
+
+
+def _as_recorded(moment: Moment) -> _Scene:
+    """A ledger keeps no variable, so a program is looked for on today's PATH."""
+    *_, first = moment.worker.bounds()
+    credentials = {
+        each["credential"]: CredentialSpec(
+            each["credential"], "", (), dict.fromkeys(each["hosts"], ""), None, False
+        )
+        for each in first.records("mint")
+    }
+    env = {"PATH": os.environ.get("PATH", DEFAULT_PATH)}
+    return _Scene(moment.held.mediator, hindsight.host_of(moment), env, credentials, moment.time)
+
+
+def _carried(moment: Moment, action: str, resource: str) -> list[str]:
+    sources = flow.joined(*({source: frozenset([label])} for label, source in moment.labels.items()))
+    taint = Taint(sources, LabelStore(store_of(os.environ).root, moment.worker.opening["task_id"]))
+    taint.labels = moment.labels
+    return taint.carried(action, resource)
 
 
 def _advice(action: str, resource: str, verdict: Verdict, host: Host) -> Iterator[str]:

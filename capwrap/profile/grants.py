@@ -105,6 +105,8 @@ class Grants:
                 yield from self._runnable(entry, program, exact)
                 return
         found = survey.find(spelling.path)
+        if not found.mode and found.path in self.creations:  # an earlier entry will make it
+            found = found._replace(mode=stat.S_IFDIR if self.creations[found.path] else stat.S_IFREG)
         if spelling.pattern and not (found.mode or entry.create):  # `pages/[id].tsx` may be a real name
             chosen, exact = self._matches(entry, spelling, spelling.pattern), False
         elif problem := paths.strays(entry, spelling, found, self._survey):

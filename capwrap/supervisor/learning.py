@@ -10,11 +10,12 @@ from typing import Any
 from capwrap.audit import history, under_trust
 from capwrap.audit.learn import cover, draft, uses
 from capwrap.audit.spelling import Places
+from capwrap.authority import units
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.resources import within
 from capwrap.profile import programs
 from capwrap.profile.documents import read_bytes
-from capwrap.profile.options import Options
+from capwrap.profile.options import Options, is_ambient
 from capwrap.profile.schema import FILE
 from capwrap.profile.survey import Survey
 from capwrap.profile.task import Request
@@ -28,6 +29,10 @@ _TO_REPEAT = ("env", "fd", "publish", "set", "workflow", "grant", "delegate")
 class Lesson:
     def __init__(self, request: Request, climb: int, output: str) -> None:
         """Before the launch, so that no profile is read once the command could have changed it."""
+        if is_ambient(request.options, request.environ):
+            raise CapwrapError(
+                "learn watches a confined session, and PERMISSIONS=ambient would make it unconfined"
+            )
         self._request, self._climb, self._output = request, climb, output
         self._task = task = prepare(request).task
         self._places = Places(task.host.workspace, task.host.home)
@@ -74,8 +79,10 @@ class Lesson:
         """All that restricts or declares. Of a built-in's variables, only those that are set."""
         table = tomllib.loads(read_bytes(path, path).decode())
         if not is_file:
-            passed = table["env"]["pass"]
-            table["env"] = {"pass": [p for p in passed if any(fnmatchcase(name, p) for name in self._task.env)]}
+            passed = table.get("env", {}).get("pass", [])
+            table["env"] = {
+                "pass": [p for p in passed if any(fnmatchcase(name, p) for name in self._task.env)]
+            }
         for companion in (each for key in ("mcp", "workers") for each in table.get(key, {}).values()):
             if names := companion.get("profile"):  # a file's path starts at the profile that names it
                 companion["profile"] = [
@@ -101,7 +108,9 @@ class Lesson:
     def _floor(self, names: Sequence[str]) -> Prepared:
         """What the new profile will hold before any file is named."""
         given = self._request.options
-        options = Options(profile=self._extended or ["base"], execute=names, env=given.env, isolation=given.isolation)
+        options = Options(
+            profile=self._extended or ["base"], execute=names, env=given.env, isolation=given.isolation
+        )
         return prepare(self._request._replace(options=options), lenient=True)
 
     def _others(self, used: uses.Uses, floor: Prepared) -> Iterator[tuple[str, Any]]:
@@ -141,7 +150,11 @@ def _joined(earlier: Any, later: Any, key: str) -> Any:
     for name, value in later.items():
         if isinstance(value, list) and key in ("forbid", "guard", "env", "labels", "irreversible"):
             value = [*joined.get(name, ()), *(each for each in value if each not in joined.get(name, ()))]
-        joined |= {name: joined.get(name, {}) | value if (key, name) == ("env", "set") else value} if value != [] else {}
+        joined |= (
+            {name: joined.get(name, {}) | value if (key, name) == ("env", "set") else value}
+            if value != []
+            else {}
+        )
     return joined
 
 

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from capwrap.authority.hints import TYPE_CHECKING
 from capwrap.kernel import events
@@ -10,6 +10,7 @@ from capwrap.profile.options import Options
 from capwrap.supervisor.owner import Owner, fork_sandbox
 
 if TYPE_CHECKING:
+    from capwrap.supervisor.result import Outcome
     from capwrap.supervisor.supervisor import Supervisor
 
 _FORWARDED = (
@@ -19,7 +20,8 @@ _FORWARDED = (
 _KEYBOARD = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH)
 
 
-def run(options: Options, argv: Sequence[str]) -> int:
+def run(options: Options, argv: Sequence[str], then: "Callable[[Outcome], None] | None" = None) -> int:
+    """`then` runs once the session is over, even if Ctrl-C ended it."""
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:  # a closed stream's number must not go to a socket
         pass
     os.close(fd)
@@ -33,6 +35,8 @@ def run(options: Options, argv: Sequence[str]) -> int:
     shell.reclaim_terminal()
     if outcome.error:
         shell.say(outcome.error)
+    if then:
+        then(outcome)
     if shell.interrupted and shell.at_terminal and outcome.exit_code == 128 + signal.SIGINT:
         # A shell ends its loop or script after Ctrl-C only if the job died of it. The status is 130 alike.
         signal.signal(signal.SIGINT, signal.SIG_DFL)

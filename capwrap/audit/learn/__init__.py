@@ -1,1 +1,1 @@
-"""From a watched session to a profile: `uses` reads the ledger, `cover` chooses entries, `draft` writes them."""
+"""From a watched session to a profile: `uses` reads the ledger, `cover` chooses, and `draft` writes."""

@@ -46,10 +46,14 @@ def cover(uses: Uses, setting: Setting) -> Cover:
     files = {need for need in uses.files if not _is_in_floor(need, setting)}
     whole = {need for need in uses.folders if not _is_in_floor(need, setting)}
     climbed = _climbed({path for kind, path in files if kind == "write"}, "write", setting)
-    reads = {path for kind, path in files if kind != "write" and not _is_met(("read", path), {*whole, *climbed})}
+    reads = {
+        path for kind, path in files if kind != "write" and not _is_met(("read", path), {*whole, *climbed})
+    }
     climbed |= _climbed(reads - {path for kind, path in files if kind == "write"}, "read", setting)
     trees = {path for _, path in (*whole, *climbed)}
-    files = {(LIBRARY, nearest(path, trees) or path) if kind == LIBRARY else (kind, path) for kind, path in files}
+    files = {
+        (LIBRARY, nearest(path, trees) or path) if kind == LIBRARY else (kind, path) for kind, path in files
+    }
     entries = _narrowest({*files, *whole, *climbed}, setting)
     entries, for_links = _with_links(entries, uses, setting)
     fence = _Fence(uses, setting, {path for _, path in climbed}, [path for _, path in entries])
@@ -58,7 +62,9 @@ def cover(uses: Uses, setting: Setting) -> Cover:
         fence.enclose(folder)
     left_out = []
     for folder in sorted(uses.shown, reverse=True):
-        if not (fence.shows(folder) or _is_met(("read", folder), entries | {("read", each) for each in opened})):
+        if not (
+            fence.shows(folder) or _is_met(("read", folder), entries | {("read", each) for each in opened})
+        ):
             if _may_grant("read", folder, setting) and fence.enclose(folder, wholly=True):
                 opened.add(folder)
             else:
@@ -143,7 +149,11 @@ class _Fence:
         """Hide what was not used, from the top down, while there is room. `wholly` is all or nothing."""
         hidden, left, queue = list[str](), list[str](), [top]
         for folder in queue:
-            if folder in self._done or nearest(folder, self._whole) or self._setting.floor.allows("read", folder):
+            if (
+                folder in self._done
+                or nearest(folder, self._whole)
+                or self._setting.floor.allows("read", folder)
+            ):
                 continue
             unused, folders = self._scan(folder)
             fits = len(self.hidden) + len(hidden) + len(unused) <= MOST_HIDDEN
@@ -164,5 +174,7 @@ class _Fence:
             return [], []
         found = [each for each in found if not is_cache(each[0])]
         unused = [path for path, _ in found if path not in self._kept]
-        unused = [path for path in unused if not all(each.forbidding("read", path) for each in self._setting.held)]
+        unused = [
+            path for path in unused if not all(each.forbidding("read", path) for each in self._setting.held)
+        ]
         return unused, [path for path, is_folder in found if is_folder and path in self._kept]

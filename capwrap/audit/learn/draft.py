@@ -1,4 +1,4 @@
-"""A learned profile as text. Names and words from the session stay data: in strings, or on one comment line."""
+"""A learned profile as text. The session's names and words stay data, in strings or one-line comments."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -55,11 +55,12 @@ def _paths(draft: Draft) -> Iterator[tuple[str, Item]]:
     for (kind, path), count in draft.cover.entries.items():
         action = "read" if kind == LIBRARY else kind
         name = draft.places.entry(action, path)
-        if kind == LIBRARY:
-            yield action, Item({"resource": name, "library": True}, "code was loaded from here")
-        elif kind == "write" and path in draft.made:
-            yield action, Item({"resource": f"{name}/", "create": True}, "the command made this folder")
-        else:
+        library = {"library": True} if (LIBRARY, path) in draft.cover.entries else {}
+        if kind == "write" and path in draft.made:
+            yield action, Item({"resource": f"{name}/", "create": True} | library, "made by the command")
+        elif kind == LIBRARY and path not in draft.made:
+            yield action, Item({"resource": name} | library, "code was loaded from here")
+        elif kind != LIBRARY:
             yield action, Item(name, f"{count} files in it were used" if count else "")
 
 
@@ -75,7 +76,9 @@ def _suggest(draft: Draft, needs: dict[str, list[Item]]) -> list[str]:
             elif len(shown) <= MOST_SUGGESTED:
                 closing.append(f"Refused: {spelling.described(row['action'], row['name'])}: {row['reason']}")
     if len(shown) > MOST_SUGGESTED:
-        closing.append(f"{len(shown) - MOST_SUGGESTED} more were refused. See: capwrap report {draft.session}")
+        closing.append(
+            f"{len(shown) - MOST_SUGGESTED} more were refused. See: capwrap report {draft.session}"
+        )
     for paths, remark in (
         (draft.cover.open, "Too many unused files to hide, so these stay open"),
         (draft.cover.left_out, "Only listed or looked at, and left out"),
