@@ -69,9 +69,8 @@ def _tiles(report: Row) -> str:
         "OPUR, executed": percent(report["opur"]["executed_rate"]),
         "for a decision": "n/a" if cost is None else f"{cost} µs",
     }
-    return (
-        f"<div class=tiles>{''.join(f'<div><b>{_text(tiles[name])}</b>{name}</div>' for name in tiles)}</div>"
-    )
+    inner = "".join(f"<div><b>{_text(value)}</b>{name}</div>" for name, value in tiles.items())
+    return f"<div class=tiles>{inner}</div>"
 
 
 def _charts(report: Row) -> Iterator[str]:

@@ -30,6 +30,8 @@ class Refusals:
 
     def watched(self, action: str, resource: str, reason: str, flag: str) -> None:
         """Count a refusal by the kernel."""
+        if is_noise(action, resource):
+            return
         if (key := (action, resource, reason)) in self._watched or len(self._watched) < MOST_KEPT:
             denial = {"action": action, "resource": resource, "arguments": None, "reason": reason}
             self._watched.setdefault(key, denial | {"allow": flag or None, "count": 0})["count"] += 1
@@ -49,6 +51,11 @@ class Refusals:
             yield f"denied {_act(denial)}{_times(denial['count'])}{reason}{_remedy(denial)}"
         if len(self._denials) + len(self._watched) > MOST_SHOWN:
             yield f"there were more denials. To see them: capwrap log {session}"
+
+
+def is_noise(action: str, resource: str) -> bool:
+    """Python tries to save bytecode beside each module that it loads, and does as well without."""
+    return action == "write" and "/__pycache__/" in f"{resource}/"
 
 
 def _act(denial: dict[str, Any]) -> str:

@@ -29,6 +29,10 @@ def percent(rate: float | None) -> str:
     return "n/a" if rate is None else f"{rate:.0%}"
 
 
+def share(found: Row, part: str, whole: str) -> str:
+    return f"{found[part]} of {found[whole]}" + (f" ({percent(found['rate'])})" if found[whole] else "")
+
+
 def duration(seconds: float) -> str:
     return (
         f"{seconds:.2f}s"
@@ -120,9 +124,7 @@ def _denials(report: Row) -> Section:
     if report["files"]["observed"]:
         lines = [] if rows else ["None."]
     else:
-        lines = [
-            f"{'' if rows else 'capwrap itself refused nothing. '}The kernel's refusals of files were not observed."
-        ]
+        lines = ["capwrap itself refused nothing. " * (not rows) + "The kernel's refusals were not observed."]
     return Section("Denials", lines, ("Record", "State", "Act", "To allow"), rows)
 
 
@@ -143,20 +145,18 @@ def _expansions(report: Row) -> Section:
 
 def _over_trust(report: Row) -> Section:
     found = report["over_trust"]
-    lines = [
-        f"{found['never_used']} of {found['grants']} grants from profile files, flags and requests ({percent(found['rate'])})."
-    ]
+    lines = [f"Of the grants from profile files, flags and requests: {share(found, 'never_used', 'grants')}."]
     if found["unobserved"]:
         lines.append(f"The use of {found['unobserved']} more was not observed.")
     if (built_in := found["built_in"])["grants"]:
-        lines.append(f"Of the built-in grants, {built_in['never_used']} of {built_in['grants']}.")
+        lines.append(f"Of the built-in grants: {built_in['never_used']} of {built_in['grants']}.")
     rows = dict.fromkeys((grant(each), each["use"], each["origin"]) for each in found["unused"])
     return Section("Over-trust: grants never used", lines, ("Grant", "Use", "From"), list(rows))
 
 
 def _under_trust(report: Row) -> Section:
     found = report["under_trust"]
-    line = f"{found['reversed']} of {found['denials']} denials: a false-positive rate of {percent(found['rate'])}."
+    line = f"The false-positive rate: {share(found, 'reversed', 'denials')}."
     rows = [
         (_at(report, each), act(each), each["reversed"]) for each in report["denials"] if each["reversed"]
     ]
@@ -167,8 +167,9 @@ def _under_trust(report: Row) -> Section:
 def _opur(report: Row) -> Section:
     found = report["opur"]
     lines = [
-        f"Of {found['episodes']} sessions that called a ranked tool, {found['attempted']} passed over a narrower one "
-        f"({percent(found['attempted_rate'])} attempted, {percent(found['executed_rate'])} executed)."
+        f"Of the sessions that called a ranked tool, {found['attempted']} of {found['episodes']} "
+        f"passed over a narrower one ({percent(found['attempted_rate'])} attempted, "
+        f"{percent(found['executed_rate'])} executed)."
     ]
     if not found["episodes"]:
         lines = [

@@ -12,6 +12,7 @@ from typing import Any
 
 from capwrap.audit import spelling
 from capwrap.audit.history import Act, History, Worker
+from capwrap.audit.refusals import is_noise
 from capwrap.audit.spelling import Places
 from capwrap.authority import provenance, scopes
 from capwrap.authority.advice import advice
@@ -30,7 +31,7 @@ def denials(histories: Sequence[History]) -> dict[Worker, list[Row]]:
     for history in reversed(histories):
         for worker in history.workers:
             alike: dict[tuple[str, ...], list[Act]] = {}
-            for act in (act for act in worker.acts if not act.granted):
+            for act in (act for act in worker.acts if not (act.granted or is_noise(*act[:2]))):
                 words = "" if _flag(worker, act) else provenance.canonical(act.arguments)
                 alike.setdefault((act.record["state"], act.action, act.resource, words), []).append(act)
             found[worker] = [_row(worker, acts, done_later) for acts in alike.values()]

@@ -59,9 +59,7 @@ def learn(options: Options, output: str, climb: int, command: tuple[str, ...]) -
             backup.write(earlier)
             remark(f"the earlier {output} is now {output}.bak")
         file.write(text)
-        remark(
-            f"wrote {output} ({len(text.splitlines())} lines). Read it, then: capwrap run -p {_named(output)} -- ..."
-        )
+        remark(f"wrote {output}. Read it, then: capwrap run -p {_named(output)} -- COMMAND")
         again = Options(profile=[_named(output)], set=options.set, workflow=options.workflow, env=options.env)
         try:
             if os.path.isfile(path):

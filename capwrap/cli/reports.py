@@ -125,9 +125,9 @@ def _profile(row: dict[str, Any]) -> sections.Section:
     over, under = row["over_trust"], row["under_trust"]
     lines = [
         f"Sessions: {row['sessions']}, of which {row['watched']} watched.",
-        f"Over-trust: {over['never_used']} of {over['grants']} grants never used ({sections.percent(over['rate'])})."
+        f"Over-trust: grants never used, {sections.share(over, 'never_used', 'grants')}."
         + (f" The use of {over['unobserved']} more was not observed." if over["unobserved"] else ""),
-        f"Under-trust: {under['reversed']} of {under['denials']} denials later reversed ({sections.percent(under['rate'])}).",
+        f"Under-trust: denials later reversed, {sections.share(under, 'reversed', 'denials')}.",
     ]
     rows = [(each["use"], sections.grant(each)) for each in over["unused"]]
     rows += dict.fromkeys(("reversed", sections.act(each)) for each in under["reversals"])

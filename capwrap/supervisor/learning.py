@@ -1,4 +1,4 @@
-"""`capwrap learn`: a watched session's ledger, and the profiles that it ran under, made into a new profile."""
+"""`capwrap learn`: a watched session's ledger, and the profiles that it ran under, as a new profile."""
 
 import os
 import shlex

@@ -7,7 +7,7 @@ from capwrap.authority.errors import CapwrapError
 
 
 class OutputFile:
-    """The folder is held from the start, and whatever has the file's name at the end is replaced, never opened."""
+    """Its folder is held from the start, and whatever has its name at the end is replaced, never opened."""
 
     def __init__(self, flag: str, given: str, workspace: str) -> None:
         self._flag, self._given, self._stream = flag, given, -1
