@@ -66,6 +66,8 @@ class Compiler:
         law |= {self._dispatch.path: "--workflow"} if self._dispatch.path else {}
         law |= {survey.absolute(options.grant): "--grant"} if options.grant else {}
         argv, environ = list(self.request.argv), self.request.environ
+        trusted = filter(None, (environ.get("SSL_CERT_FILE"), *self.services.ca_files))
+        law |= dict.fromkeys(map(survey.absolute, trusted), "the authorities that capwrap trusts")
         if self._declared_at:
             law |= dict.fromkeys(programs.involved(argv, environ, survey), self._declared_at)
         for words, origin in self.services.source_commands():

@@ -3,6 +3,7 @@
 import math
 import os
 import stat
+import sys
 import time
 from collections.abc import Iterator, Mapping
 
@@ -74,7 +75,19 @@ def prepare(request: Request, lenient: bool = False) -> Prepared:
             from capwrap.supervisor.secrets import declared
 
             declared(each)
-    return settle(task, store, time.time() - boot_time())
+    prepared = settle(task, store, time.time() - boot_time())
+    guards = (*prepared.enforcement.unenforced_guards, *_importable(prepared))
+    return prepared._replace(enforcement=prepared.enforcement._replace(unenforced_guards=guards))
+
+
+def _importable(prepared: Prepared) -> Iterator[str]:
+    """Python imports `sitecustomize` from such a folder before capwrap has any say."""
+    for path in map(os.path.realpath, sys.path[0 if sys.flags.safe_path else 1 :]):
+        if os.path.isdir(path) and any(policy.allows("write", path) for policy in prepared.ceiling):
+            yield (
+                f"capwrap's own install: its Python imports from {path}, which the command can write. "
+                "Give capwrap an environment of its own, as pipx does, and leave that folder off PYTHONPATH"
+            )
 
 
 def settle(
