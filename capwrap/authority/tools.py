@@ -13,6 +13,7 @@ ANY = "*"
 HARNESS = "harness"
 SHELL = "shell"
 RESERVED = (HARNESS, SHELL)
+SIDES = (".prompts", ".resources", ".client")  # after a server's name: what it offers or asks besides tools
 
 EVERYTHING = "tool:*"
 ANY_COMMAND = "tool:shell:*"
@@ -73,6 +74,20 @@ def expand(resources: Iterable[str], listings: Mapping[str, Collection[str] | No
         else:
             found.add(str(tool))
     return frozenset(found)
+
+
+def server_of(resource: str) -> str | None:
+    """The MCP server that a resource belongs to, if any."""
+    if not is_tool(resource) or (surface := parse(resource).surface) in (*RESERVED, ANY):
+        return None
+    return surface.rpartition(".")[0] if surface.endswith(SIDES) else surface
+
+
+def closed_by(forbidden: str) -> list[str]:
+    """A forbid of all a server's tools closes the whole server, and one of the shell tool every command's."""
+    if (server := server_of(forbidden)) and forbidden == str(Tool(server, ANY)):
+        return [forbidden, *(str(Tool(server + side, ANY)) for side in SIDES)]
+    return [forbidden, ANY_COMMAND] if forbidden == SHELL_TOOL else [forbidden]
 
 
 def shell_command(resource: str) -> str | None:

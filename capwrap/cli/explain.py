@@ -1,6 +1,7 @@
 """`capwrap explain`."""
 
 import json
+import shlex
 from typing import Any
 
 import click
@@ -17,7 +18,10 @@ from capwrap.cli.shared import (
     takes_command,
 )
 from capwrap.profile import logins
+from capwrap.profile.company_schema import Companion
 from capwrap.profile.options import Options
+from capwrap.profile.task import SERVER, Task
+from capwrap.supervisor import harnessing
 from capwrap.supervisor.prepare import Prepared, prepare, warnings
 
 
@@ -39,7 +43,7 @@ def explain(options: Options, as_json: bool, command: tuple[str, ...]) -> None:
 
 def _account(prepared: Prepared) -> dict[str, Any]:
     task, derivation, enforcement = prepared.task, prepared.first.derivation, prepared.enforcement
-    argv = prepared.request.argv
+    argv, launch = prepared.request.argv, harnessing.launch_of(prepared)
     return {
         "principal": task.start.principal,
         "task_id": task.start.task_id,
@@ -69,14 +73,43 @@ def _account(prepared: Prepared) -> dict[str, Any]:
             for each in task.services.credentials.values()
         ],
         "hosts": task.services.mappings,
+        "servers": [_server(each, task) for each in task.servers.values()],
+        "harness_argv": list(launch.argv) if launch.argv != argv else None,
         "unenforced_guards": list(enforcement.unenforced_guards),
         "warnings": warnings(prepared)
+        + list(launch.notes)
         + [
             f"the private home keeps a login in {path}, which the agent can read"
             for path in logins.kept_in(task.host.home_store)
         ]
         + [f"{name}: command not found" for name in argv[:1] if not task.program],
     }
+
+
+def _server(server: Companion, task: Task) -> dict[str, Any]:
+    """A URL is shown without its query, where people put keys."""
+    own = task.companions.get(SERVER + server.name)
+    return {
+        "name": server.name,
+        "reached_by": (server.url or "").partition("?")[0] or shlex.join(server.command),
+        "profiles": [each.name for each in own.profiles] if own else [],
+        "given": [each.partition("=")[0] for each in server.env] + [*filter(None, [server.credential])],
+    }
+
+
+def _show_tools(account: dict[str, Any]) -> None:
+    if account["servers"]:
+        show()
+        show_table(
+            [("MCP SERVER", "REACHED BY", "CONFINED BY", "GIVEN")]
+            + [
+                (s["name"], s["reached_by"], ", ".join(s["profiles"]) or "-", " ".join(s["given"]) or "-")
+                for s in account["servers"]
+            ]
+        )
+    if account["harness_argv"]:
+        show()
+        show(f"Started as: {shlex.join(account['harness_argv'])}")
 
 
 def _show(account: dict[str, Any]) -> None:
@@ -128,6 +161,7 @@ def _show(account: dict[str, Any]) -> None:
     if account["hosts"]:
         show()
         show_table([("HOST", "LEADS TO"), *account["hosts"].items()])
+    _show_tools(account)
     for line in account["warnings"]:
         show()
         show(f"Warning: {line}")

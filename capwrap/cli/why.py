@@ -11,6 +11,7 @@ from capwrap.authority.host import Host
 from capwrap.authority.mediator import Verdict
 from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import is_path, lineage, nearest, within
+from capwrap.brokers.mcp import paths
 from capwrap.cli.shared import complete_path, examples, json_option, request, run_options, show, show_json
 from capwrap.profile import naming
 from capwrap.profile.options import Options
@@ -42,7 +43,7 @@ def why(options: Options, as_json: bool, action: str, resource: str) -> int:
     )
     named = named._replace(resource=deciding)
     requested = mediator.candidate(action, named.resource, named.arguments)
-    verdict = mediator.judge(requested, now, real=os.path.realpath)
+    verdict = mediator.judge(requested, now, real=paths.real)
     if as_json:
         show_json(mediator.decision(requested, verdict, now).to_dict())
     else:

@@ -53,7 +53,7 @@ def ask(worker: str, words: list[str]) -> int:
 
 def mcp(server: str) -> int:
     """The supervisor takes the streams themselves, so no message passes through this process."""
-    streams = _Streams(2, lambda fd: _is_pipe(fd) or stat.S_ISSOCK(os.fstat(fd).st_mode))
+    streams = _Streams(2, _carries_mcp)
     channel = calls.as_agent()
     channel.send("mcp", {"server": server}, streams.fds)
     streams.let_go()
@@ -142,6 +142,19 @@ class _Streams:
         (thread := threading.Thread(target=pump, daemon=True)).start()
         self._outgoing += [thread] if fd else []
         return writer if fd else reader
+
+
+def _carries_mcp(fd: int) -> bool:
+    """The supervisor opens a pipe afresh, which it cannot do with another user's, as under sudo."""
+    if not stat.S_ISSOCK((found := os.fstat(fd)).st_mode):
+        return _is_pipe(fd) and found.st_uid == os.geteuid()
+    import _socket
+
+    sock = _socket.socket(fileno=os.dup(fd))
+    try:
+        return (sock.family, sock.type) == (_socket.AF_UNIX, _socket.SOCK_STREAM)
+    finally:
+        sock.close()
 
 
 def _is_pipe(fd: int) -> bool:

@@ -50,9 +50,4 @@ def build(
         launch = adapter(name).build(argv, menu, Setting(kept, folder, unwanted))
     except ValueError as error:
         raise CapwrapError(str(error)) from None
-    absent = [
-        f"tools of {each} are granted, but no profile has [mcp.{each}]"
-        for each in menu.served
-        if each not in kept
-    ]
-    return launch._replace(notes=(*launch.notes, *absent))
+    return launch

@@ -6,9 +6,6 @@ from typing import NamedTuple, NoReturn, Protocol
 from capwrap.authority import tools
 from capwrap.authority.errors import CapwrapError
 
-# What a server offers besides tools. The proxy guards these, and no harness flag names them.
-_SIDE_SURFACES = (".prompts", ".resources", ".client")
-
 Reader = Callable[[str], str]
 
 
@@ -24,7 +21,7 @@ class Menu(NamedTuple):
         held = {tools.ANY_COMMAND if each == tools.SHELL_TOOL else each for each in resources}
         found: dict[str, tuple[str, ...]] = {}
         for surface, operation in sorted(map(tools.admit, held)):
-            if surface.endswith(_SIDE_SURFACES):
+            if surface.endswith(tools.SIDES):  # the proxy guards these, and no flag names them
                 found.setdefault(surface.rpartition(".")[0], ())
             elif found.get(surface) != (tools.ANY,):  # `*` sorts before every name
                 found[surface] = (*found.get(surface, ()), operation)

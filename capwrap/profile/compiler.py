@@ -175,7 +175,9 @@ class Compiler:
             where = self._survey.workspace, self._survey.home, resolver.reach.groups
             grant = tool_grant.read_grant(options.grant, *where).needs if options.grant else None
             needs = toolset.settle(needs, grant, self._profiles, resolver)
-            resolver.remarks += (line for held in needs.values() for line in toolset.remarks(held))
+            resolver.remarks += (
+                line for held in needs.values() for line in toolset.remarks(held, self.servers)
+            )
         needs = {
             name: commands.settled(needs[name], resolver.grants.launched, self._survey) for name in names
         }
@@ -191,6 +193,7 @@ class Compiler:
         if any(rule.resource.startswith(TOOL) for rule in rules):
             from capwrap.profile import toolset
 
+            toolset.check_forbidden(self.servers, resolver)
             rules += toolset.forbidden_commands(rules, resolver)
         return rules + [
             Forbid("read", survey.hold(survey.find(path)), origin) for path, origin in hidden.items()

@@ -30,6 +30,7 @@ class Reach:
         self._declared = {CREDENTIAL: credentials, WORKER: workers}
         self.groups = _groups(profiles)
         self.optional: set[str] = set()  # origins whose shell tools may be missing from this host
+        self.must_exist: dict[str, str] = {}  # the origin of each forbidden tool that is not optional
         self.sockets: set[str] = set()  # the host's Unix sockets that some state may reach
 
     def needs(self, entry: Entry) -> list[Need]:
@@ -45,6 +46,11 @@ class Reach:
             resources = [self._survey.find(spelling.path).path for spelling in spellings]
         else:
             resources = self._resources(entry, forbidden=True)
+        if entry.action == "invoke" and entry.resource.startswith(TOOL):
+            from capwrap.authority.tools import closed_by
+
+            self.must_exist |= {} if entry.optional else dict.fromkeys(resources, entry.origin)
+            resources = [each for resource in resources for each in closed_by(resource)]
         arguments = self._arguments(entry)
         if arguments == ():  # filled from an empty list
             return []

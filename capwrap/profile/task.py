@@ -3,7 +3,7 @@
 Each has a sandbox of its own, and none may write what another is started from, or read another's secrets.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from capwrap.authority import flow
 from capwrap.authority.errors import CapwrapError
@@ -27,6 +27,7 @@ def compile_task(request: Request, hidden: Mapping[str, str], cache: str, lenien
     check(request.options)
     first = Compiler(request, cache, lenient)
     others: dict[str, Compiler] = {}
+    origins: dict[str, str] = {}
     everyone = [first]
     for compiler in everyone if not request.parent else ():  # a sub-agent has its parent's
         named = {SERVER + name: each for name, each in compiler.servers.items() if each.command}
@@ -35,6 +36,7 @@ def compile_task(request: Request, hidden: Mapping[str, str], cache: str, lenien
         ).items():
             if principal not in others:
                 others[principal] = _companion(principal, companion, first, cache, lenient)
+                origins[principal] = companion.origin
                 everyone.append(others[principal])
     law = {path: origin for each in everyone for path, origin in each.law().items()}
     secrets = [entry for each in everyone for entry in each.services.source_files()]
@@ -42,7 +44,22 @@ def compile_task(request: Request, hidden: Mapping[str, str], cache: str, lenien
     companions = {name: each.compile(hidden, law, secrets, workers) for name, each in others.items()}
     task = first.compile(hidden, law, secrets, workers)
     sources = flow.joined(task.sources, *(each.sources for each in companions.values()))
-    return task._replace(companions=companions, sources=sources)
+    remarks = [
+        *task.remarks,
+        *(line for name in others for line in _remarks(companions[name], origins[name])),
+    ]
+    return task._replace(companions=companions, sources=sources, remarks=remarks)
+
+
+def _remarks(task: Task, origin: str) -> Iterator[str]:
+    """What will go wrong when a server or a specialist is first called for."""
+    request = task.request
+    if not task.program:
+        yield f"{origin}.command: {request.argv[0]} was not found"
+    for name in request.options.env:
+        if "=" not in name and "*" not in name and name not in request.environ:
+            yield f"{origin}.env: {name} is not set"
+    yield from task.remarks
 
 
 def _companion(principal: str, companion: Companion, first: Compiler, cache: str, lenient: bool) -> Compiler:

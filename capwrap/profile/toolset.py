@@ -1,9 +1,9 @@
 """The tools of each state, once `--grant` and the defaults have had their say, and their commands."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from capwrap.authority import tool_sets, tools
-from capwrap.authority.errors import CapwrapError
+from capwrap.authority import tool_groups, tool_sets, tools
+from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.workflow import Forbid, Need
 from capwrap.profile.company_schema import OWN_SERVER
 from capwrap.profile.resolver import Resolver
@@ -44,12 +44,16 @@ def settle(
     gate = (
         [Need("invoke", name, f"{asker.name}: expand", built_in=True) for name in GATE_TOOLS] if asker else []
     )
-    return {name: [*needs, *gate, *commands(needs, resolver)] for name, needs in settled.items()}
+    entries = [entry for profile in profiles for entry in profile.forbids if tools.is_tool(entry.resource)]
+    closed = [rule.resource for rule in resolver.forbids(entries)]
+    return {name: [*needs, *gate, *commands(needs, closed, resolver)] for name, needs in settled.items()}
 
 
-def commands(needs: Sequence[Need], resolver: Resolver) -> Iterator[Need]:
+def commands(needs: Sequence[Need], closed: Sequence[str], resolver: Resolver) -> Iterator[Need]:
     """`tool:shell:git` is execute of git. The wildcard is the system's programs, unless it is a default."""
     for need in needs:
+        if any(tools.covers(each, need.resource) for each in closed):
+            continue
         if (name := tools.shell_command(need.resource)) and not need.built_in:
             common = Entry(
                 "execute", name, need.origin, FLAG, count=need.count, time=need.time, delegable=need.delegable
@@ -70,9 +74,26 @@ def forbidden_commands(forbids: Sequence[Forbid], resolver: Resolver) -> list[Fo
     )
 
 
-def remarks(needs: Sequence[Need]) -> Iterator[str]:
+def check_forbidden(servers: Collection[str], resolver: Resolver) -> None:
+    """A misspelt forbid would fail open. With no server at all, there is none that it could have meant."""
+    for resource, origin in resolver.reach.must_exist.items():
+        if servers and (server := tools.server_of(resource)) and server not in (*servers, OWN_SERVER):
+            problem = unknown("MCP server", server, servers)
+            raise CapwrapError(f"{origin}: {problem}. If it is only sometimes declared: optional = true")
+        surface, name = tools.parse(resource)
+        if surface == tools.HARNESS and name not in (
+            known := (*tool_groups.BUILT_IN_TOOLS, "Bash", tools.ANY)
+        ):
+            resolver.remarks.append(f"{origin}: {unknown('built-in tool', name, known)}")
+
+
+def remarks(needs: Sequence[Need], servers: Collection[str]) -> Iterator[str]:
     own = [need for need in needs if tools.is_tool(need.resource) and not need.built_in]
     yield from (f"{need.origin}: {text}" for need in own if (text := tools.caution(need.resource)))
+    for need in own:
+        if (server := tools.server_of(need.resource)) and server not in (*servers, OWN_SERVER):
+            problem = unknown("MCP server", server, servers)
+            yield f"{need.origin}: {problem}, so its tools lead nowhere. Declare it under [mcp.{server}]"
     broad = next((need for need in needs if need.action == "execute" and need.resource == "/usr/bin"), None)
     named = [need for need in own if tools.shell_command(need.resource) not in (None, tools.ANY)]
     if broad and named and not any(need.resource == tools.ANY_COMMAND for need in own):

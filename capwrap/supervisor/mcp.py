@@ -71,7 +71,9 @@ class Mcp:
         if policy.forbidding("invoke", resource):
             return "closed"
         live = [
-            each for each in policy.covering("invoke", resource) if tally_key(each) not in self._books.spent
+            each
+            for each in policy.covering("invoke", resource)
+            if not (each.constraints.count and tally_key(each) in self._books.spent)
         ]
         if live:
             return "named" if any(each.resource == resource for each in live) else "wildcard"
@@ -95,9 +97,8 @@ class Mcp:
         can_ask = (
             self._books.mediator.policy.allows("invoke", f"tool:{OWN_SERVER}:request") and not verdict.forbid
         )
-        return verdict._replace(
-            reason=verdict.reason + can_ask * f". To ask for it, cite ledger:{verdict.seq}"
-        )
+        reason = verdict.reason.removeprefix(f"denied invoke {use.resource}: ")  # the broker says that itself
+        return verdict._replace(reason=reason + can_ask * f". To ask for it, cite ledger:{verdict.seq}")
 
     def refused(self, resource: str, reason: str) -> None:
         self._books.record("invoke", resource, None, Verdict(False, reason))

@@ -3,11 +3,9 @@
 import os
 from typing import Any
 
-from capwrap.authority import hosts
-from capwrap.authority.errors import CapwrapError
 from capwrap.brokers.mcp import names
 from capwrap.brokers.mcp.stdio import Process, StdioServer
-from capwrap.profile.company_schema import OWN_SERVER, Companion
+from capwrap.profile.company_schema import OWN_SERVER
 from capwrap.profile.task import SERVER
 from capwrap.supervisor.taint import Taint
 from capwrap.supervisor.worker import Worker
@@ -26,8 +24,11 @@ class Servers:
             from capwrap.supervisor.gate_tools import gate_server
 
             return gate_server(self._worker)
-        server = self._worker.prepared.task.servers[name]
-        return self._remote(server, server.url) if server.url else StdioServer(lambda: self._start(name))
+        if (server := self._worker.prepared.task.servers[name]).url is None:
+            return StdioServer(lambda: self._start(name))
+        from capwrap.supervisor.mcp_remote import remote_server
+
+        return remote_server(self._worker, server)
 
     def exchange_labels(self, resource: str) -> None:
         """A result may hold whatever its server has read, and the server may write down what it is sent."""
@@ -74,21 +75,3 @@ class Servers:
         os.makedirs(folder, 0o700, exist_ok=True)
         self.logs[name] = f"{folder}/{self._worker.supervisor.session}-{name}.log"
         return os.open(self.logs[name], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-
-    def _remote(self, server: Companion, url: str) -> Any:
-        from capwrap.brokers.mcp.streamable import HttpServer
-        from capwrap.brokers.net.scrub import Scrubber
-
-        network = self._worker.network
-        secret = next((each for each in network.secrets if each.name == server.credential), None)
-        try:
-            plain = HttpServer(url, tls=network.outside.trust.client_context)
-            if not secret:
-                return plain
-            host = plain.address.host
-            resource = hosts.normalise(f"{f'[{host}]' if ':' in host else host}:{plain.address.port}")
-            if not (header := secret.header_for(resource)):
-                raise ValueError(f"the credential {secret.name} is not for {resource}")
-            return HttpServer(url, lambda: header, Scrubber(secret.echoes).whole, plain.tls)
-        except ValueError as error:
-            raise CapwrapError(f"{server.origin}: {error}") from None

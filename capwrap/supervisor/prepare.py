@@ -70,7 +70,11 @@ def prepare(request: Request, lenient: bool = False) -> Prepared:
     task = compile_task(request, hidden, store.cache, lenient)
     for each in (task, *task.companions.values()):
         check_bounds(each)
-        if each.services.credentials or each.servers:
+        for server in (server for server in each.servers.values() if server.url is not None):
+            from capwrap.supervisor.mcp_checks import check_url
+
+            check_url(server, each.services)
+        if each.services.credentials:
             from capwrap.supervisor.secrets import declared
 
             declared(each)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from capwrap.authority.errors import CapwrapError, unknown
+from capwrap.authority.errors import CapwrapError
 from capwrap.authority.resources import CREDENTIAL
 from capwrap.brokers.net import credentials
 from capwrap.brokers.net.credentials import Credential, Secret
@@ -22,10 +22,6 @@ def declared(task: Task) -> list[Credential]:
     """Each credential with its placeholder. Nothing is read."""
     by_variable: dict[str, str] = {}
     found = []
-    for server in task.servers.values():
-        if server.credential and server.credential not in task.services.credentials:
-            problem = unknown("credential", server.credential, task.services.credentials)
-            raise CapwrapError(f"{server.origin}.credential: {problem}")
     for spec in task.services.credentials.values():
         credential = _declare(spec)
         placeholder = by_variable.setdefault(spec.env, credential.placeholder) if spec.env else None

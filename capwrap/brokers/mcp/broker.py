@@ -38,14 +38,18 @@ class McpBroker:
             return [resource for connection in self._connections for resource in connection.rejudge()]
 
     def close(self) -> None:
-        """End every connection and its server. Call it without the lock."""
+        """End every connection and its server. Call it without the lock.
+
+        A server that is still starting is not waited for, since its start may be waiting for this thread.
+        """
         with self._lock:
             self._closed = True
             connections = list(self._connections)
         for connection in connections:
             connection.stop()
         for connection in connections:
-            connection.wait()
+            if connection.has_server:
+                connection.wait()
 
     def _forget(self, connection: Connection) -> None:
         with self._lock:

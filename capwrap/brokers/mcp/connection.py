@@ -39,6 +39,10 @@ class Connection:
         self._thread.join(timeout)
         return not self._thread.is_alive()
 
+    @property
+    def has_server(self) -> bool:
+        return self._opened.is_set()
+
     def rejudge(self) -> list[str]:
         """Called with the lock held."""
         return self._conversation.rejudge() if self._opened.is_set() else []

@@ -1,7 +1,6 @@
 """HTTP requests to one URL, over connections that are kept, and that another thread can cut."""
 
 import http.client
-import ipaddress
 import select
 import socket
 import ssl
@@ -9,38 +8,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
-from urllib.parse import urlsplit
+
+from capwrap.brokers.mcp.address import Address
 
 _CONNECT_SECONDS = 30.0
 _KEPT = 4
 _KEPT_SECONDS = 4.0  # Node and uvicorn hang up after 5, and a request that crosses the hang-up is lost
-
-
-class Address(NamedTuple):
-    secure: bool
-    host: str
-    port: int
-    target: str
-
-    def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
-
-
-def parse_url(url: str) -> Address:
-    """The errors leave the URL out, since people put keys in them."""
-    parts = urlsplit(url)
-    if not (url.isascii() and url.isprintable()) or " " in url:
-        raise ValueError("an MCP server's URL may hold no blank, and nothing but ASCII")
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("an MCP server's URL starts with https:// or http:// and a host")
-    if parts.username is not None:
-        raise ValueError("an MCP server's URL may not hold a user or a password; declare a credential")
-    secure, target = parts.scheme == "https", (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-    return Address(secure, parts.hostname, parts.port or (443 if secure else 80), target)
 
 
 def dial_directly(host: str, port: int) -> socket.socket:

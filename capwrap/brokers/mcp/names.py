@@ -6,9 +6,9 @@ spans surfaces, so `tool:S:*` opens nothing but tools.
 
 import re
 
+from capwrap.authority.tools import RESERVED, SIDES
+
 _HALF = re.compile(r"[A-Za-z0-9_.-]{1,256}")
-_SUFFIXES = (".prompts", ".resources", ".client")
-_RESERVED = ("harness", "shell")
 
 # What a server may ask of its client, and the name of the feature among the client's capabilities.
 CLIENT_FEATURES = {
@@ -26,16 +26,16 @@ def check_server(name: str) -> None:
     """Raise ValueError for a name whose capabilities could be taken for those of something else."""
     if not is_spellable(name):
         raise ValueError(f"an MCP server's name may hold only letters, digits, _, . and -, not {name!r}")
-    if name in _RESERVED:
+    if name in RESERVED:
         raise ValueError(f'"{name}" is a reserved surface, and cannot name an MCP server')
-    if name.endswith(_SUFFIXES):
-        raise ValueError(f'"{name}": an MCP server\'s name may not end in {", ".join(_SUFFIXES)}')
+    if name.endswith(SIDES):
+        raise ValueError(f'"{name}": an MCP server\'s name may not end in {", ".join(SIDES)}')
 
 
 def server_of(resource: str) -> str:
     """The server that a `tool:` resource belongs to."""
     surface = resource.split(":")[1]
-    return surface.rpartition(".")[0] if surface.endswith(_SUFFIXES) else surface
+    return surface.rpartition(".")[0] if surface.endswith(SIDES) else surface
 
 
 def tool(server: str, name: str) -> str:

@@ -17,8 +17,9 @@ from dataclasses import dataclass, field
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.brokers.mcp import messages, mirror
+from capwrap.brokers.mcp.address import parse_url
 from capwrap.brokers.mcp.contract import MAX_BACKLOG, MAX_IN_FLIGHT, MAX_MESSAGE, Json, Link, Listener
-from capwrap.brokers.mcp.endpoint import Endpoint, Tether, dial_directly, parse_url
+from capwrap.brokers.mcp.endpoint import Endpoint, Tether, dial_directly
 from capwrap.brokers.mcp.pipes import LineTooLong
 from capwrap.brokers.mcp.sse import EventStream
 
@@ -37,11 +38,15 @@ class HttpServer:
         scrub: Callable[[bytes], bytes] | None = None,
         tls: Callable[[], ssl.SSLContext] = ssl.create_default_context,
         dial: Callable[[str, int], socket.socket] = dial_directly,
+        mapped: str | None = None,
     ) -> None:
-        """`header` gives the credential, and `scrub` takes its echoes out of a message. Raises ValueError."""
+        """`header` gives the credential, and `scrub` takes its echoes out of a message. Raises ValueError.
+
+        `mapped` is where `dial` really leads, if not to the URL's host.
+        """
         self.address = parse_url(url)
-        if header and not self.address.secure and not self.address.is_loopback():
-            raise ValueError(f"a credential for {self.address.host} needs an https:// URL")
+        if header:
+            self.address.check_private(mapped)
         self.header, self.scrub, self.tls, self.dial = header, scrub, tls, dial
 
     def open(self, listener: Listener) -> Link:

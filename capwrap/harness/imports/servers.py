@@ -33,7 +33,12 @@ def carry(draft: Draft, file: str, name: str, server: object, grant: bool) -> No
     try:
         if not isinstance(server, dict):
             raise NotCarried("it is not an object")
-        if not re.fullmatch(tools.NAME, name) or name in tools.RESERVED or "__" in name + "_":
+        if (
+            not re.fullmatch(tools.NAME, name)
+            or name in (*tools.RESERVED, "capwrap")
+            or "__" in name + "_"
+            or "." in name
+        ):
             raise NotCarried("its name cannot be a surface. Rename it")
         if name in draft.tables.get("mcp", {}):
             raise NotCarried("an earlier file has a server of that name")
