@@ -1,22 +1,20 @@
-"""The real CLIs, started with the argv that the adapters build. No sandbox is involved."""
+"""The real CLIs, under `capwrap run`, with a tool grant and an MCP server behind the proxy."""
 
 import json
 
 import pytest
 
-from capwrap.authority import tool_groups
-from capwrap.harness import adapters
+from capwrap.profile import toml_text
 from tests.support.agents import echo_mcp_server
 from tests.support.agents.drivers import PROMPT
 from tests.support.agents.rig import Rig
 from tests.support.agents.script import Call, Run, Write
-from tests.support.box import succeeded
+from tests.support.box import CAPWRAP, succeeded
 
 SHOUT, WHISPER = (
     Call("shout", {"text": "Hey"}, server="echo"),
     Call("whisper", {"text": "Hey"}, server="echo"),
 )
-BASE = tool_groups.resolve("tool:harness:@base")
 
 # What each CLI sends whatever it is told. None of these reaches a file, a program or a host.
 FIXTURES = {
@@ -31,19 +29,25 @@ WITH_PROMPTS = {
 }
 
 
-def offered(rig, resources, arguments):
-    """Run a session under the grant, and return the tools that the model was sent."""
-    box, argv = rig.box, [rig.command, *arguments]
-    servers = {"echo": echo_mcp_server.command(box)}
-    launch = adapters.build(
-        rig.name, argv, resources, servers, str(box.outside), workspace=str(box.workspace)
-    )
-    for path, text in {**launch.files, **launch.home_files}.items():
-        box.write(box.home / path, text)
-    rig.env.update(launch.env)
-    succeeded(rig.run(launch.argv))
+def session(rig, resources, arguments, profiles=("default",)):
+    """Run a session under the grant, and return the tools that the model was sent, and capwrap's lines."""
+    profile = {"needs": {"invoke": resources}, "mcp": {"echo": {"command": echo_mcp_server.command(rig.box)}}}
+    rig.box.write("tools.toml", toml_text.dumps(profile if resources else {"default_tools": []}))
+    options = [f"--profile={each}" for each in (*profiles, rig.name, "tools.toml")]
+    succeeded(result := rig.run([CAPWRAP, "run", *options, "--", rig.command, *arguments]))
     assert rig.model.requests
-    return rig.model.tools - FIXTURES[rig.name]
+    return rig.model.tools - FIXTURES[rig.name], result.stderr
+
+
+def offered(*arguments):
+    return session(*arguments)[0]
+
+
+def observed(box):
+    records = map(json.loads, succeeded(box.capwrap("log", "--json")).splitlines())
+    return [
+        (each["resource"], each["outcome"]) for each in records if each["kind"] == "tool_call_observation"
+    ]
 
 
 def add_own_server(box):
@@ -61,7 +65,7 @@ def add_own_server(box):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("claude", {"Read", "mcp__echo__shout", "mcp__echo__whisper"}),  # the proxy is what hides whisper
+        ("claude", {"Read", "mcp__echo__shout"}),
         ("codex", {"exec.mcp__echo__shout"}),
         ("gemini", {"read_file", "mcp_echo_shout"}),
     ],
@@ -73,7 +77,10 @@ def test_with_prompts_off_and_a_project_that_asks_for_more_only_the_grant_is_off
     script = [SHOUT, Run("touch ran"), Write(user_box.workspace / "written", "text\n")]
     with Rig(user_box, name, script) as rig:
         arguments = [*rig.setup.headless, *(["--trust"] if name == "codex" else [])]
-        assert offered(rig, ["tool:harness:Read", "tool:echo:shout"], arguments) == expected
+        tools, said = session(rig, ["tool:harness:Read", "tool:echo:shout"], arguments)
+    assert tools == expected
+    assert said.count("capwrap: your MCP servers are left out: own. To add them: capwrap grants import") == 1
+    assert observed(user_box) == [("tool:echo:shout", "ok")]
     assert "HEY" in rig.model.results[0]
     assert len(rig.model.results) == 3
     assert not (user_box.workspace / "ran").exists()
@@ -93,11 +100,12 @@ EVERYDAY = {
 
 @pytest.mark.parametrize("name", EVERYDAY)
 def test_with_prompts_on_every_granted_tool_works_headless(user_box, name):
-    grant = [*BASE, *tool_groups.resolve("tool:harness:@web_tools"), "tool:shell:*", "tool:echo:*"]
+    grant = ["tool:harness:@base", "tool:harness:@web_tools", "tool:shell:*", "tool:echo:*"]
     script = [WHISPER, Run("echo $(id -u) > ran"), Write(user_box.workspace / "written", "text\n")]
     with Rig(user_box, name, script) as rig:
         assert offered(rig, grant, WITH_PROMPTS[name]) == set(EVERYDAY[name].split())
     assert "hey" in rig.model.results[0]
+    assert observed(user_box) == [("tool:echo:whisper", "ok")]
     assert (user_box.workspace / "ran").read_text() == f"{user_box.uid}\n"
     assert (user_box.workspace / "written").read_text() == "text\n"
 
@@ -120,3 +128,57 @@ def test_gemini_still_obeys_the_users_own_deny_rules(user_box):
     user_box.write(user_box.home / ".gemini/policies/mine.toml", rule)
     with Rig(user_box, "gemini", []) as rig:
         assert offered(rig, ["tool:harness:Glob"], rig.setup.headless) == {"list_directory"}
+
+
+@pytest.mark.parametrize("name", EVERYDAY)
+def test_with_prompts_off_the_kernel_holds_a_shell_grant_to_its_command(user_box, name):
+    user_box.write("writes.toml", '[needs]\nwrite = ["."]\n')
+    with Rig(user_box, name, [Run("git init --quiet granted"), Run("mkdir other")]) as rig:
+        offered(rig, ["tool:shell:git"], rig.setup.headless, ["writes.toml"])
+    assert (user_box.workspace / "granted/.git/HEAD").exists()
+    assert not (user_box.workspace / "other").exists()
+
+
+def test_a_grant_file_is_all_that_claude_is_offered_and_the_default_is_the_base_and_the_shell(user_box):
+    user_box.write("grant.json", json.dumps({"capabilities": [{"op": "tool:harness:@Web_Tools"}]}))
+    cases = {"WebFetch WebSearch": ["--grant", "grant.json"], "Bash Edit Glob Grep Read Skill Write": []}
+    for expected, options in cases.items():
+        with Rig(user_box, "claude", []) as rig:
+            succeeded(rig.headless(under=[CAPWRAP, "run", *options, "--"]))
+        assert rig.model.tools - FIXTURES["claude"] == set(expected.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "flag"),
+    [("claude", "--tools=WebSearch"), ("codex", "--search"), ("gemini", "--policy=mine.toml")],
+)
+def test_a_flag_that_would_widen_the_grant_stops_the_launch(user_box, name, flag):
+    with Rig(user_box, name, []) as rig:
+        result = rig.headless(flag, under=[CAPWRAP, "run", "--"])
+    assert (result.returncode, rig.model.requests) == (125, [])
+    assert "would widen the tool grant" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("claude --version", "Claude Code"),
+        ("claude mcp list", "MCP"),
+        ("claude auth status", "loggedIn"),
+        ("codex --version", "codex-cli"),
+        ("codex login status", "Logged in"),
+        ("codex mcp list", "echo"),
+        ("gemini mcp list", "MCP"),
+    ],
+)
+def test_a_call_that_runs_no_model_still_works(user_box, call, expected):
+    name, *words = call.split()
+    profile = {
+        "needs": {"invoke": ["tool:echo:*"]},
+        "mcp": {"echo": {"command": echo_mcp_server.command(user_box)}},
+    }
+    user_box.write("tools.toml", toml_text.dumps(profile))
+    with Rig(user_box, name, []) as rig:
+        result = rig.run([CAPWRAP, "run", "--with", "tools.toml", "--", name, *words])
+    assert expected in succeeded(result) + result.stderr
+    assert rig.model.requests == []

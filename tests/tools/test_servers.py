@@ -1,0 +1,202 @@
+"""The servers behind `capwrap mcp`: their sandboxes, their keys, their routes and their end."""
+
+import json
+import os
+import signal
+
+import psutil
+import pytest
+
+from tests.support.agents import echo_mcp_server
+from tests.support.agents.search import files_holding
+from tests.support.box import succeeded
+from tests.support.mcp.peer import eventually, text_of
+from tests.support.net.certs import CertificateAuthority
+from tests.support.net.servers import RecordingProxy, Server, closed_port, read_head
+
+KEY = "made-up-key-of-the-server"
+RUNNER = """
+import json, subprocess, sys
+
+for request in map(json.loads, sys.stdin):
+    done = subprocess.run(request["params"]["arguments"]["line"], shell=True, capture_output=True, text=True)
+    result = {"content": [{"type": "text", "text": done.stdout}], "isError": bool(done.returncode)}
+    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
+
+
+def request(name, **arguments):
+    params = {"name": name, "arguments": arguments}
+    return json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}) + "\n"
+
+
+@pytest.fixture
+def runner(product, user_box):
+    """A server in the workspace that runs a line of shell, and may write one folder."""
+    own = user_box.mkdir(user_box.outside / "own")
+    product.program("sh", "python3", user_box.write("runner.py", RUNNER).name, env=["KEY"], write=[own])
+    product.grant("tool:sh:run")
+    product.env["KEY"] = KEY
+    return own
+
+
+@pytest.fixture
+def echo(product, user_box):
+    product.program("echo", *echo_mcp_server.command(user_box))
+
+
+def test_a_server_has_its_own_key_and_files_and_the_agent_neither(product, user_box, runner):
+    user_box.write("agents-own", "private\n")
+    user_box.write("call", request("run", line=f"echo $KEY > {runner}/key; cat agents-own || echo absent"))
+    script = f"""
+        capwrap mcp sh < call > reply
+        cat {runner}/key /proc/*/environ /proc/*/cmdline > seen
+        echo changed >> runner.py; mv runner.py moved.py; echo changed >> sh-server.toml; true
+    """
+    succeeded(user_box.sh(script, "--with", product.save(), "--env", "KEY", env={"KEY": KEY}))
+    assert text_of(json.loads((user_box.workspace / "reply").read_text())) == "absent\n"
+    assert b"PATH=" in (user_box.workspace / "seen").read_bytes()
+    assert files_holding(user_box.root, KEY) == [runner / "key"]
+    assert (user_box.workspace / "runner.py").read_text() == RUNNER
+    assert "changed" not in (user_box.workspace / "sh-server.toml").read_text()
+
+
+@pytest.mark.parametrize("ending", ["hang-up", "SIGKILL"])
+def test_a_server_and_its_children_end_with_the_session(product, runner, ending):
+    client = product.connect("sh")
+    client.call("run", line="setsid sleep 600 </dev/null >/dev/null 2>&1 &")
+    below = psutil.Process(client.process.pid).children
+    eventually(lambda: "sleep" in [each.name() for each in below(recursive=True)])
+    started = below(recursive=True)
+    if ending == "SIGKILL":
+        os.kill(client.process.pid, signal.SIGKILL)
+    else:
+        client.close()
+    assert client.process.wait(10) == (-signal.SIGKILL if ending == "SIGKILL" else 0)
+    eventually(lambda: not any(each.is_running() and each.status() != "zombie" for each in started))
+
+
+def test_a_session_can_end_while_its_servers_are_starting(product, user_box, runner):
+    script = "for n in 1 2 3 4 5 6; do sleep 9 | capwrap mcp sh & done; capwrap mcp sh </dev/null; exit 7"
+    assert user_box.sh(script, "--with", product.save(), env={"KEY": KEY}, timeout=8).returncode == 7
+
+
+def test_a_server_that_crashes_fails_the_call_and_its_output_is_kept_from_the_agent(product, user_box):
+    product.program("sh", "sh", "-c", "read line; echo $KEY >&2; exit 3", env=["KEY"])
+    product.grant("tool:sh:run")
+    result = user_box.capwrap("mcp", "-p", product.save(), "sh", input=request("run"), env={"KEY": KEY})
+    assert "exited" in json.loads(result.stdout)["error"]["message"]
+    (log,) = files_holding(user_box.root, KEY)
+    assert str(log) in result.stderr
+    assert KEY not in result.stdout + result.stderr
+
+
+def test_a_spent_count_takes_the_tool_off_the_list_and_holds_for_the_next_client(product, user_box, echo):
+    product.grant("tool:echo:shout", count=1)
+    client = product.connect("echo")
+    client.initialize()
+    assert [tool["name"] for tool in client.request("tools/list")["result"]["tools"]] == ["shout"]
+    client.ask("tools/call", name="shout", arguments={"text": "a"})
+    assert {client.receive().get("method") for _ in "12"} == {"notifications/tools/list_changed", None}
+    assert client.request("tools/list")["result"]["tools"] == []
+
+    user_box.write("call", request("shout", text="a"))
+    replies = succeeded(user_box.sh("capwrap mcp echo <call; capwrap mcp echo <call", "--with", "tools.toml"))
+    first, second = (text_of(json.loads(line)) for line in replies.splitlines())
+    assert first == "A"
+    assert second.endswith("has used up its count of 1")
+
+
+def test_a_grant_file_caps_the_profile_and_a_denial_names_the_remedy_once(product, user_box, echo):
+    product.grant("tool:echo:*")
+    grant = {"capabilities": [{"op": "tool:echo:shout", "param_constraints": {"text": {"enum": ["a"]}}}]}
+    client = product.connect("echo", "--grant", str(user_box.write("grant.json", json.dumps(grant))))
+    assert text_of(client.call("shout", text="a")) == "A"
+    assert client.call("shout", text="b")["result"]["isError"]
+    assert text_of(client.call("whisper", text="a")).startswith(
+        "capwrap: denied tool:echo:whisper: no capability covers it"
+    )
+    client.send_line(request("shout", text="a").replace('"text"', '"text": "b", "text"').strip().encode())
+    assert "A" not in json.dumps(client.receive().get("result", {}).get("content")).split('"')
+    assert product.outcomes()[:2] == [("tool:echo:shout", "ok"), ("tool:echo:shout", "denied")]
+    assert len(product.denied()) == 3
+
+
+class Remote:
+    """Answers each call with the head of its request."""
+
+    def __init__(self):
+        self.heads = []
+
+    def __call__(self, connection):
+        self.heads.append(head := read_head(connection).decode())
+        length = int(head.lower().partition("content-length:")[2].split()[0])
+        with connection.makefile("rb") as reader:
+            asked = json.loads(reader.read(length))
+        body = json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": {"content": [{"text": head}]}})
+        reply = f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n"
+        connection.sendall(f"{reply}Connection: close\r\n\r\n{body}".encode())
+
+
+def with_credential(product, url, host):
+    product.url("crm", url, credential="crm")
+    source = {"from": "env:CRM_KEY", "host": host, "header": "Authorization: Bearer {secret}"}
+    product.profile["credentials"] = {"crm": source}
+    product.grant("tool:crm:find")
+    product.env["CRM_KEY"] = KEY
+
+
+@pytest.mark.parametrize("route", ["hosts", "http proxy", "https proxy"])
+def test_a_url_gets_its_credential_by_the_hosts_own_route_and_the_client_never_does(product, user_box, route):
+    authority, remote = CertificateAuthority(user_box.outside), Remote()
+    server = product.enter_context(Server(remote, tls=authority.server_context("203.0.113.9", "crm.test")))
+    tls = authority.server_context("127.0.0.1") if route == "https proxy" else None
+    host = "crm.test" if route == "hosts" else "203.0.113.9"  # an address, so that nothing is looked up
+    proxy = product.enter_context(RecordingProxy({f"{host}:443": server.port}, tls))
+    with_credential(product, f"https://{host}/mcp", f"{host}:443")
+    product.profile["hosts"] = {"crm.test:443": server.address}
+    product.env["SSL_CERT_FILE"] = str(authority.path)
+    product.env["HTTPS_PROXY"] = f"{'https' if tls else 'http'}://{proxy.address}"
+    echoed = text_of(product.connect("crm").call("find"))
+    assert f"Authorization: Bearer {KEY}" in remote.heads[0]
+    assert "Authorization: Bearer" in echoed and KEY not in echoed
+    assert len(proxy.heads) == (route != "hosts")
+    assert files_holding(user_box.root, KEY) == []
+
+
+def test_a_plain_url_is_forwarded_by_the_hosts_proxy(product):
+    server = product.enter_context(Server(Remote()))
+    proxy = product.enter_context(RecordingProxy({"203.0.113.9:80": server.port}))
+    product.url("crm", "http://203.0.113.9/mcp")
+    product.grant("tool:crm:find")
+    product.env["http_proxy"] = f"http://me:word@{proxy.address}"
+    assert text_of(product.connect("crm").call("find")).startswith("POST http://203.0.113.9:80/mcp ")
+    assert "Proxy-Authorization: Basic bWU6d29yZA==" in proxy.heads[0]
+
+
+def test_a_url_that_does_not_answer_fails_the_call_with_the_cause(product):
+    product.url("crm", f"http://127.0.0.1:{closed_port()}/mcp")
+    product.grant("tool:crm:find")
+    assert "refused" in product.connect("crm").call("find")["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("url", "host", "cause"),
+    [
+        ("", "crm.test:443", "mcp.crm.url"),
+        ("ftp://crm.test/", "crm.test:443", "mcp.crm.url: an MCP server's URL starts with https://"),
+        ("https://crm.test:x/", "crm.test:443", "mcp.crm.url"),
+        ("https://crm.test/", "other.test:443", "crm goes only to other.test:443, not crm.test:443"),
+        (
+            "http://crm.test/",
+            "crm.test:80",
+            "mcp.crm.credential: a credential for crm.test needs an https://",
+        ),
+        ("https://crm.test/", "crm.test:443", "CRM_KEY"),
+    ],
+)
+def test_a_bad_url_or_credential_stops_the_launch(product, user_box, url, host, cause):
+    with_credential(product, url, host)
+    result = user_box.sh("touch ran", "--with", product.save())
+    assert (result.returncode, (user_box.workspace / "ran").exists()) == (125, False)
+    assert cause in result.stderr
