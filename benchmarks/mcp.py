@@ -1,21 +1,19 @@
-"""Time a call of server-everything's `get-sum`, made directly and through the MCP broker.
+"""Time a call of server-everything's `get-sum`, made directly and through `capwrap mcp`.
 
     python benchmarks/mcp.py
 
-The broker runs in a process of its own. It checks one bounded argument, and writes two ledger records a call.
+The proxy checks one bounded argument and writes two ledger records a call. Its stdio server is confined.
 """
 
 import argparse
 import http.client
 import json
-import multiprocessing
+import os
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
-from multiprocessing.connection import Connection
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -23,44 +21,16 @@ from timing import describe_machine, interleave
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from capwrap.audit.ledger import Ledger
-from capwrap.authority.provenance import digest
-from capwrap.brokers.mcp.contract import Observation, Use
-from capwrap.brokers.mcp.streamable import HttpServer
+from tests.support.box import Box
 from tests.support.mcp.peer import Peer, text_of
-from tests.support.mcp.rig import Rig, npm_server
-from tests.support.mcp.table import Table, Verdict
+from tests.support.mcp.product import Product
+from tests.support.mcp.rig import npm_server
 from tests.support.mcp.web import serving_node
 from tests.support.requirements import require
 
 TARGET_MS = 0.3
-BASELINES = {"stdio, broker": "stdio", "stdio, relay and broker": "stdio", "HTTP, broker": "HTTP"}
+BASELINES = {"stdio, capwrap": "stdio", "HTTP, capwrap": "HTTP"}
 ANSWER = "is 500001"
-
-
-class RecordingTable(Table):
-    def __init__(self, path: str) -> None:
-        super().__init__()
-        self._ledger = Ledger(path, "session", "task", "state")
-
-    def decide(self, use: Use) -> Verdict:
-        verdict = super().decide(use)
-        self._ledger.append([("decision", {"resource": use.resource, **verdict._asdict()})])
-        return verdict
-
-    def observe(self, observation: Observation) -> None:
-        fields = observation._asdict() | {"arguments": digest(observation.arguments)}
-        self._ledger.append([("tool_call_observation", fields)])
-
-
-def run_broker(parent: Connection, command: list[str], url: str) -> None:
-    with tempfile.TemporaryDirectory() as folder, Rig(RecordingTable(f"{folder}/ledger")) as rig:
-        rig.table.grant("tool:all:get-sum", {"max_a": 500000})
-        program = rig.program(*command)
-        parent.send(
-            [rig.listen("all", program), rig.command("all", program), rig.listen("all", HttpServer(url))]
-        )
-        parent.recv()
 
 
 def caller(stream: socket.socket, stack: ExitStack) -> Callable[[], None]:
@@ -80,12 +50,6 @@ def to_program(command: list[str], stack: ExitStack) -> Callable[[], None]:
     stack.enter_context(process)
     stack.callback(process.kill)
     return caller(ours, stack)
-
-
-def to_socket(path: str, stack: ExitStack) -> Callable[[], None]:
-    stream = socket.socket(socket.AF_UNIX)
-    stream.connect(path)
-    return caller(stream, stack)
 
 
 def to_url(url: str) -> Callable[[], None]:
@@ -117,18 +81,17 @@ def main() -> None:
     command = [require("node"), str(npm_server("everything"))]
     with ExitStack() as stack:
         url = stack.enter_context(serving_node(*command, "streamableHttp"))
-        ours, theirs = multiprocessing.Pipe()
-        (broker := multiprocessing.Process(target=run_broker, args=(theirs, command, url))).start()
-        stack.callback(broker.join)
-        stack.callback(ours.send, None)
-        stdio_path, relay, http_path = ours.recv()
+        product = stack.enter_context(Product(stack.enter_context(Box(os.geteuid(), os.getegid()))))
+        product.npm("local", "everything")
+        product.url("remote", url)
+        for server in ("local", "remote"):
+            product.grant(f"tool:{server}:get-sum", {"max_a": 500000})
         stdio = {
             "stdio": to_program(command, stack),
-            "stdio, broker": to_socket(stdio_path, stack),
-            "stdio, relay and broker": to_program(relay, stack),
+            "stdio, capwrap": to_program(product.command("local"), stack),
         }
         timings = interleave(stdio, rounds, rounds // 2)
-        web = {"HTTP": to_url(url), "HTTP, broker": to_socket(http_path, stack)}
+        web = {"HTTP": to_url(url), "HTTP, capwrap": to_program(product.command("remote"), stack)}
         timings |= interleave(web, rounds, rounds // 2)
     print(describe_machine())
     for name, timing in timings.items():

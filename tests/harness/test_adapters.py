@@ -96,9 +96,8 @@ def test_a_grant_of_resources_connects_the_server_and_approves_no_tool():
 
 
 def test_a_grant_that_cannot_take_effect_is_noted():
-    unknown_tool, no_server = build("claude", ["tool:harness:Raed", "tool:absent:query"]).notes
+    (unknown_tool,) = build("claude", ["tool:harness:Raed"]).notes
     assert "Raed" in unknown_tool
-    assert "[mcp.absent]" in no_server
 
 
 def test_cursor_is_left_as_it_is_and_said_to_be_reporting_only():

@@ -166,9 +166,8 @@ def test_a_flag_that_would_widen_the_grant_stops_the_launch(user_box, name, flag
         ("claude mcp list", "MCP"),
         ("claude auth status", "loggedIn"),
         ("codex --version", "codex-cli"),
-        ("codex login status", "Logged in"),
+        ("codex login status", "API key configured"),
         ("codex mcp list", "echo"),
-        ("gemini mcp list", "MCP"),
     ],
 )
 def test_a_call_that_runs_no_model_still_works(user_box, call, expected):

@@ -175,7 +175,7 @@ def test_a_plain_url_is_forwarded_by_the_hosts_proxy(product):
 
 
 def test_a_url_that_does_not_answer_fails_the_call_with_the_cause(product):
-    product.url("crm", f"http://127.0.0.1:{closed_port()}/mcp")
+    product.url("crm", f"http://{product.enter_context(closed_port())}/mcp")
     product.grant("tool:crm:find")
     assert "refused" in product.connect("crm").call("find")["error"]["message"]
 

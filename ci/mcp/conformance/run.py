@@ -1,4 +1,4 @@
-"""Run the MCP conformance suite's server scenarios without the broker and through it, all granted.
+"""Run the MCP conformance suite's server scenarios directly and through `capwrap mcp`, all granted.
 
     python ci/mcp/conformance/run.py        # with Node 22 or later first on PATH
 
@@ -7,19 +7,20 @@ the fixture's results differ through the broker. server-everything lacks most of
 """
 
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parents[2]))
 
-from capwrap.brokers.mcp.streamable import HttpServer  # noqa: E402
-from tests.support.mcp.rig import Rig, npm_server, packages  # noqa: E402
+from tests.support.box import Box  # noqa: E402
+from tests.support.mcp.product import Product  # noqa: E402
+from tests.support.mcp.rig import npm_server, packages  # noqa: E402
 from tests.support.mcp.web import serving, serving_node  # noqa: E402
 
 
@@ -43,24 +44,25 @@ def run_suite(node, installed, url):
         }
 
 
-def through_broker(node, installed, choose):
-    with Rig() as rig, ExitStack() as stack:
+def through_capwrap(node, installed, command, url):
+    with Box(os.geteuid(), os.getegid()) as box, Product(box) as product:
+        if url:
+            product.url("s", url)
+        else:
+            product.program("s", *command, read=[HERE, installed, packages()])
         for surface in ("s", "s.prompts", "s.resources", "s.client"):
-            rig.table.grant(f"tool:{surface}:*")
-        relay = rig.command("s", choose(rig))
-        return run_suite(
-            node, installed, stack.enter_context(serving(node, HERE / "front.cjs", installed, *relay))
-        )
+            product.grant(f"tool:{surface}:*")
+        with serving(node, HERE / "front.cjs", installed, *product.command("s")) as front:
+            return run_suite(node, installed, front)
 
 
 def compare(name, node, installed, command, url):
     """Print the results, and return whether the broker changed any."""
     direct = run_suite(node, installed, url)
     print(f"{name}, without the broker: {sum(direct.values())} of {len(direct)} scenarios pass")
-    routes = {"stdio": lambda rig: rig.program(*command), "HTTP": lambda rig: HttpServer(url)}
     differs = not direct
-    for transport, choose in routes.items():
-        results = through_broker(node, installed, choose)
+    for transport, target in (("stdio", None), ("HTTP", url)):
+        results = through_capwrap(node, installed, command, target)
         print(f"{name}, through the broker to {transport}: {sum(results.values())} of {len(results)}")
         for scenario in sorted(direct.keys() | results.keys()):
             if direct.get(scenario) != results.get(scenario):

@@ -12,15 +12,12 @@ from tests.support.mcp.peer import Peer
 from tests.support.mcp.rig import HERE, npm_server, packages
 from tests.support.requirements import require
 
-SESSION = "served"
-
 
 class Product(ExitStack):
     def __init__(self, box):
         super().__init__()
         self.box, self.env = box, dict(box.env)
         self.profile = {"needs": {"invoke": []}, "mcp": {}}
-        self.ledger = box.outside / "ledger.jsonl"
 
     def grant(self, resource, arguments=None, **more):
         bounds = {"arguments": arguments} if arguments else {}
@@ -50,10 +47,7 @@ class Product(ExitStack):
         return str(self.box.write("tools.toml", toml_text.dumps(self.profile)))
 
     def command(self, name, *options):
-        """Each call is for a new session, with a new ledger."""
-        self.ledger.unlink(missing_ok=True)
-        options = "-p", self.save(), "--name", SESSION, "--ledger", str(self.ledger), *options
-        return self.as_user(CAPWRAP, "mcp", *options, name)
+        return self.as_user(CAPWRAP, "mcp", "-p", self.save(), *options, name)
 
     def as_user(self, *command):
         box = self.box
@@ -74,11 +68,15 @@ class Product(ExitStack):
         return client
 
     def operate(self, verb, *words):
-        succeeded(self.box.capwrap(verb, SESSION, *words))
+        succeeded(self.box.capwrap(verb, self.records("start")[-1]["session"], *words))
 
     def records(self, kind):
-        whole_lines = self.ledger.read_text().split("\n")[:-1]
-        return [record for record in map(json.loads, whole_lines) if record["kind"] == kind]
+        """From every session, since a client may start its server more than once."""
+        lines = [
+            line for path in self.box.state.rglob("*.jsonl") for line in path.read_text().split("\n")[:-1]
+        ]
+        found = [record for record in map(json.loads, lines) if record.get("kind") == kind]
+        return sorted(found, key=lambda record: record["time"])
 
     def outcomes(self):
         return [(each["resource"], each["outcome"]) for each in self.records("tool_call_observation")]
