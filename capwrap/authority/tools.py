@@ -62,6 +62,8 @@ def lineage(resource: str) -> Iterator[str]:
 
 
 def covers(wide: str, narrow: str) -> bool:
+    if wide == narrow or not wide.endswith(ANY):  # the usual case, on the path of every call
+        return wide == narrow
     return wide in lineage(narrow) or (wide, narrow) == (ANY_COMMAND, SHELL_TOOL)
 
 

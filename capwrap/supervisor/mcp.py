@@ -8,6 +8,7 @@ from typing import Any
 from capwrap.audit import entries
 from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.mediator import Verdict, tally_key
+from capwrap.authority.policy import Policy
 from capwrap.brokers.mcp import paths
 from capwrap.brokers.mcp.broker import McpBroker
 from capwrap.brokers.mcp.contract import Observation, Standing, Use
@@ -35,6 +36,7 @@ class Mcp:
         self._broker = McpBroker(self, worker.books.lock)
         self._servers = mcp_servers.Servers(worker)
         self._clients = 0
+        self._named: dict[str, Policy] = {}  # the policy in which each resource was last named with no count
 
     def serve(self, name: str, fds: list[int]) -> None:
         """Serve one client on its two descriptors, until it has gone."""
@@ -68,6 +70,8 @@ class Mcp:
 
     def standing(self, resource: str) -> Standing:
         policy = self._books.mediator.policy
+        if self._named.get(resource) is policy:
+            return "named"
         if policy.forbidding("invoke", resource):
             return "closed"
         live = [
@@ -75,6 +79,8 @@ class Mcp:
             for each in policy.covering("invoke", resource)
             if not (each.constraints.count and tally_key(each) in self._books.spent)
         ]
+        if any(each.resource == resource and not each.constraints.count for each in live):
+            self._named[resource] = policy
         if live:
             return "named" if any(each.resource == resource for each in live) else "wildcard"
         return (

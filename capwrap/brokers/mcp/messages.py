@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any, TypeGuard
 
 from capwrap.brokers.mcp.contract import Id, Json
@@ -80,11 +80,11 @@ def _flaw(message: object) -> str:
         return "a message is one JSON object, and batches are not relayed"
     if message.get("jsonrpc") != "2.0":
         return '"jsonrpc" is not "2.0"'
-    if sum(key in message for key in ("method", "result", "error")) != 1:
+    if ("method" in message) + ("result" in message) + ("error" in message) != 1:
         return 'a message has exactly one of "method", "result" and "error"'
     if not isinstance(message.get("method", ""), str):
         return '"method" is not a string'
-    if not all(isinstance(message.get(key, {}), dict) for key in ("result", "error")):
+    if not isinstance(message.get("result", message.get("error", {})), dict):
         return '"result" or "error" is not an object'
     if not isinstance(message.get("params"), dict | None):
         return '"params" is not an object'
@@ -105,8 +105,10 @@ def _too_deep(message: Json, line: bytes) -> str:
     return "it is nested too deeply"
 
 
-def case_clash(members: Json, known: Iterable[str] = ()) -> str:
+def case_clash(members: Json, known: Collection[str] = ()) -> str:
     """Name a key that differs only in case from another, or from a known one. Go's parser conflates them."""
+    if not members.keys() - known:
+        return ""
     spellings = {key.casefold(): key for key in known}
     for key in members:
         if (other := spellings.setdefault(key.casefold(), key)) != key:
