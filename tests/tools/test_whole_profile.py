@@ -27,7 +27,9 @@ invoke = ["tool:harness:Edit", { resource = "tool:wallet:send", arguments = { am
 next = ["publish"]
 
 [states.publish]
-invoke = [{ resource = "credential:github", arguments = ["POST /repos/acme/app/pulls"], count = 1, time = "5m" }]
+invoke = [
+    { resource = "credential:github", arguments = ["POST /repos/acme/app/pulls"], count = 1, time = "5m" },
+]
 
 [forbid]
 read = [".env"]
