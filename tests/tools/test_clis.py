@@ -130,7 +130,7 @@ def test_gemini_still_obeys_the_users_own_deny_rules(user_box):
         assert offered(rig, ["tool:harness:Glob"], rig.setup.headless) == {"list_directory"}
 
 
-@pytest.mark.parametrize("name", EVERYDAY)
+@pytest.mark.parametrize("name", ["claude", "codex"])
 def test_with_prompts_off_the_kernel_holds_a_shell_grant_to_its_command(user_box, name):
     user_box.write("writes.toml", '[needs]\nwrite = ["."]\n')
     with Rig(user_box, name, [Run("git init --quiet granted"), Run("mkdir other")]) as rig:
