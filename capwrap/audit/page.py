@@ -79,7 +79,8 @@ def _charts(report: Row) -> Iterator[str]:
         sets = [each for each in report["timeline"] if each["session"] == session["session"]]
         uses = [{sections.grant(held): held["use"] for held in each["held"]} for each in sets]
         heads = [
-            f"{_text(each['state'])}<small>{_text(each['cause'])}, {sections.duration(each['seconds'])}</small>"
+            f"{_text(each['state'])}<small>{_text(each['cause'])}, "
+            f"{sections.duration(each['seconds'])}</small>"
             for each in sets
         ]
         rows = [

@@ -15,6 +15,7 @@ from capwrap.authority.host import Host
 from capwrap.authority.mediator import Mediator, Verdict
 from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import is_path, lineage, nearest, within
+from capwrap.brokers.mcp import paths
 from capwrap.cli import hindsight
 from capwrap.cli.shared import complete_path, examples, json_option, request, run_options, show, show_json
 from capwrap.profile import naming
@@ -62,7 +63,7 @@ def why(
     named = named._replace(resource=deciding)
     labels = _carried(moment, action, deciding) if moment else ()
     requested = mediator.candidate(action, named.resource, named.arguments, labels)
-    verdict = mediator.judge(requested, now, moment.held.spent if moment else (), os.path.realpath)
+    verdict = mediator.judge(requested, now, moment.held.spent if moment else (), paths.real)
     if as_json:
         show_json(mediator.decision(requested, verdict, now).to_dict())
     else:
