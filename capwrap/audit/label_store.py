@@ -16,20 +16,22 @@ Labelled = dict[str, frozenset[str]]
 class LabelStore:
     def __init__(self, state_folder: str, task_id: str) -> None:
         self._task_id, self._folder = task_id, f"{state_folder}/labels"
-        self._path = f"{self._folder}/{digest(task_id)[-32:]}.json"
+        self.path = f"{self._folder}/{digest(task_id)[-32:]}.json"
 
     def read(self) -> Labelled:
         """A record that cannot be read stops the launch: taking it for empty would drop its labels."""
         try:
-            with open(self._path, "rb") as file:
+            with open(self.path, "rb") as file:
                 kept = json.load(file)
             if kept["v"] != VERSION:
                 raise ValueError(f"it has version {kept['v']}, and this release reads version {VERSION}")
-            return {path: frozenset(labels) for path, labels in kept["paths"].items()}
+            if not all(isinstance(labels, list) for labels in kept["paths"].values()):
+                raise ValueError("each path must have a list of labels")
+            return {path: frozenset(map(str, labels)) for path, labels in kept["paths"].items()}
         except (FileNotFoundError, NotADirectoryError):
             return {}
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise CapwrapError(f"cannot read the task's labels in {self._path}: {error}") from None
+            raise CapwrapError(f"cannot read the task's labels in {self.path}: {error}") from None
 
     def add(self, paths: Iterable[str], labels: Iterable[str]) -> None:
         more = frozenset(labels)
@@ -47,11 +49,11 @@ class LabelStore:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if (after := change(before := self.read())) != before:
                     paths = {path: sorted(after[path]) for path in sorted(after)}
-                    with open(draft := f"{self._path}.draft", "w") as file:
+                    with open(draft := f"{self.path}.draft", "w") as file:
                         json.dump({"v": VERSION, "task_id": self._task_id, "paths": paths}, file)
                         file.flush()
                         os.fsync(file.fileno())
-                    os.rename(draft, self._path)
+                    os.rename(draft, self.path)
                 return before
         except OSError as error:
-            raise CapwrapError(f"cannot write the task's labels in {self._path}: {error.strerror}") from None
+            raise CapwrapError(f"cannot write the task's labels in {self.path}: {error.strerror}") from None

@@ -59,6 +59,14 @@ class Store(NamedTuple):
         except OSError as error:
             raise CapwrapError(f"cannot write in {self.root}: {error.strerror}") from None
 
+    def alias(self, session: str, ledger: str) -> None:
+        """Make findable a worker that writes to another session's ledger."""
+        try:
+            os.makedirs(f"{self.root}/names", 0o700, exist_ok=True)
+            os.symlink(ledger, f"{self.root}/names/{session}")
+        except OSError as error:
+            raise CapwrapError(f"cannot write in {self.root}: {error.strerror}") from None
+
     def find(self, given: str | None) -> str:
         """The ledger for a session's id or name, or a file; with nothing given, the latest session's."""
         if given is None:

@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
-from capwrap.audit.label_store import LabelStore
 from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.records import ACTIONS
 from capwrap.cli.shared import examples, json_option, remark, show, show_json, show_table
 from capwrap.client import calls
 from capwrap.supervisor.prepare import store_of
+from capwrap.supervisor.taint import TaskLabels
 from capwrap.wire import addresses
 
 Status = dict[str, Any]
@@ -169,7 +169,7 @@ def deny(id: str) -> None:
 def unlabel(whose: str, label: str, task: bool) -> None:
     """Lift LABEL from a session. It goes from the paths that it could write too, so check those first."""
     if task:
-        if not (paths := LabelStore(store_of(os.environ).root, whose).lift(label)):
+        if not (paths := TaskLabels(store_of(os.environ).root, whose).lift(label)):
             raise CapwrapError(f'no path of the task "{whose}" is labelled {label}')
     else:
         paths = calls.operate(find(whose)[0], "unlabel", label=label)["paths"]

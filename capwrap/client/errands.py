@@ -1,6 +1,7 @@
 """The commands inside a session that hand descriptors over: `run`, `ask`, `open` and `mcp`."""
 
 import os
+import select
 import signal
 import stat
 import threading
@@ -20,6 +21,7 @@ _FORWARDED = (
     signal.SIGUSR2,
     signal.SIGWINCH,
 )
+_SI_KERNEL = 0x80
 _MOST_LOOKED_UP = 256  # words, of which the supervisor knows which is the command
 
 
@@ -95,15 +97,28 @@ def _run_with(command: list[str], fd: int, number: int) -> int:
 
 
 def _worker(kind: str, **body: Any) -> int:
+    while (spare := os.open(os.devnull, os.O_RDWR)) < 3:  # or the socket would take a closed stream's place
+        pass
+    os.close(spare)
+    forwarded = {number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN}
+    signal.pthread_sigmask(signal.SIG_BLOCK, forwarded)
     channel = calls.as_agent()
     streams = _Streams(
         3, lambda fd: _is_pipe(fd) or os.isatty(fd) or os.path.samestat(os.fstat(fd), os.stat(os.devnull))
     )
     channel.send(kind, body, streams.fds)
     streams.let_go()
-    for number in _FORWARDED:
-        signal.signal(number, lambda number, _: channel.send("signal", {"number": number}))
+    replied = threading.Event()
+
+    def forward() -> None:
+        while caught := signal.sigwaitinfo(forwarded):
+            if replied.is_set() and caught.si_signo != signal.SIGWINCH:  # only its last output is awaited
+                os._exit(128 + caught.si_signo)
+            channel.send("signal", {"number": caught.si_signo, "from_terminal": caught.si_code == _SI_KERNEL})
+
+    threading.Thread(target=forward, daemon=True).start()
     reply, _ = calls.await_reply(channel)
+    replied.set()
     streams.drain()
     for line in reply["lines"]:
         say(line)
@@ -148,11 +163,21 @@ def _is_pipe(fd: int) -> bool:
     return os.readlink(f"/proc/self/fd/{fd}").startswith("pipe:")
 
 
+def _patiently(act: Callable[[int, Any], Any], fd: int, argument: Any, event: int) -> Any:
+    """The stream may be one that its other users keep non-blocking."""
+    while True:
+        try:
+            return act(fd, argument)
+        except BlockingIOError:
+            (poll := select.poll()).register(fd, event)
+            poll.poll()
+
+
 def _copy(source: int, sink: int) -> None:
     try:
-        while data := memoryview(os.read(source, 1 << 16)):
+        while data := memoryview(_patiently(os.read, source, 1 << 16, select.POLLIN)):
             while data:
-                data = data[os.write(sink, data) :]
+                data = data[_patiently(os.write, sink, data, select.POLLOUT) :]
     except (BrokenPipeError, ConnectionError):
         pass
     except OSError as error:

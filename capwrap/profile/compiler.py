@@ -43,14 +43,14 @@ class Compiler:
         if parent:
             from capwrap.profile import subtask
 
+            survey.veil(parent.sees)
             self._chosen = subtask.load(names, survey, parent, cache)
+            self._profiles = subtask.adopted(loader.flatten(self._chosen), parent)
         else:
             self._chosen = loader.load(names, workspace, survey.home, cache)
-        self._profiles = [services.adopt(profile) for profile in loader.flatten(self._chosen)]
-        services.check()
+            self._profiles = [services.adopt(profile) for profile in loader.flatten(self._chosen)]
+            services.check()
         self.services = parent.task.services if parent else services
-        if parent:
-            survey.veil(parent.sees)
         self._dispatch = read_dispatch(options.workflow, workspace) if options.workflow else Dispatch()
         self.parameters = {**self._dispatch.parameters, **options.set}
         self.task_id = request.task_id or self._dispatch.task_id or _short_hash([workspace])

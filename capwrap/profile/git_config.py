@@ -22,7 +22,7 @@ _CARRIED = frozenset(
     """.split()  # noqa: SIM905
 )
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\n": ""}
-_DEEPEST = 10
+DEEPEST = 10  # a file read at this depth has its includes named, and not followed
 
 
 def users_settings(environ: Mapping[str, str], home: str, git_dir: str | None) -> list[Setting]:
@@ -42,7 +42,7 @@ def read(path: str, home: str, git_dir: str | None, depth: int = 0) -> Iterator[
         included = os.path.join(os.path.dirname(path), expand(value, home))
         yield "include.path", included
         condition = key.partition(".")[2].removesuffix("path").removesuffix(".")
-        if depth < _DEEPEST and (not condition or _holds(condition, path, home, git_dir)):
+        if depth < DEEPEST and (not condition or _holds(condition, path, home, git_dir)):
             yield from read(included, home, git_dir, depth + 1)
 
 

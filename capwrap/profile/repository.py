@@ -37,7 +37,9 @@ def find(survey: Survey) -> Repository | None:
     if back and common:  # a linked worktree
         sound = back.path == dot_git.path and parent(own.path) == f"{common.path}/worktrees"
         return Repository(own, common) if sound else None
-    tree = dict(git_config.read(f"{own.path}/config", survey.home, None)).get("core.worktree")
+    if not (config := survey.find(f"{own.path}/config")).mode:
+        return None
+    tree = dict(git_config.read(config.path, survey.home, None, git_config.DEEPEST)).get("core.worktree")
     sound = bool(tree and survey.find(os.path.join(own.path, tree)).path == survey.workspace)
     return Repository(own, own) if sound else None
 

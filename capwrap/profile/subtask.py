@@ -35,6 +35,15 @@ def load(names: Sequence[str], survey: Survey, parent: Parent, cache: str) -> li
     return chosen
 
 
+def adopted(profiles: Sequence[Profile], parent: Parent) -> list[Profile]:
+    """A profile that the parent runs under keeps the hosts and clients that were found for it at launch.
+
+    Looking again would read settings, and run a client, in a folder of the agent's choosing.
+    """
+    in_force = {profile.hash: profile for profile in parent.task.profiles}
+    return [in_force.get(profile.hash, profile) for profile in profiles]
+
+
 def _operators_key(profile: Profile) -> str | None:
     tables = {
         "credentials": profile.credentials,

@@ -19,6 +19,9 @@ class Git:
         self.folder = self.repository.common.path if self.repository else None
         self._settings = git_config.users_settings(environ, survey.home, self.folder)
         guarded = any(entry.resource == "@git" for profile in profiles for entry in profile.guards)
+        guarded &= (
+            not survey.is_veiled
+        )  # a sub-agent has its parent's guards, and could have written the config
         self.paths = repository.sensitive_paths(self.repository, self._settings, survey) if guarded else None
 
     def files(self, forbids: Sequence[Forbid]) -> dict[str, str]:

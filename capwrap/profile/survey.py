@@ -45,6 +45,10 @@ class Survey:
         """From now on find only what a session can see, so that it learns nothing more of the host."""
         self._sees, self._seen = sees, {}
 
+    @property
+    def is_veiled(self) -> bool:
+        return self._sees is not None
+
     def absolute(self, text: str) -> str:
         if text == "~" or text.startswith("~/"):
             return self.home + text[1:]
@@ -78,7 +82,7 @@ class Survey:
 
     def as_stored(self, path: str) -> str:
         """The absolute path, with accents composed or decomposed as the names on disk have them."""
-        if path.isascii() or os.path.lexists(path):
+        if path.isascii() or self._sees or os.path.lexists(path):
             return path
         from unicodedata import normalize
 
@@ -98,7 +102,8 @@ class Survey:
     def names(self, folder: str) -> list[str]:
         if folder not in self._listed:
             try:
-                self._listed[folder] = sorted(os.listdir(folder))
+                names = os.listdir(folder) if not self._sees or self.find(folder).is_folder else []
+                self._listed[folder] = sorted(names)
             except OSError:
                 self._listed[folder] = []
         return self._listed[folder]

@@ -160,6 +160,10 @@ def _pass_on(pid: int, number: int, from_terminal: bool) -> None:
 
     A terminal's signals always do. Of any other, the only sign is that init got it too.
     """
+    if from_terminal and os.getsid(0) == os.getpid():  # it is in no terminal's group, so stand in for one
+        os.killpg(os.getpgid(pid) if os.getpgid(pid) > 1 else 0, number)
+        signal.sigtimedwait({number}, 0)
+        return
     shared = signal.sigtimedwait({number}, 0) or signal.sigpending() & _DISCARDED_BY.get(number, set())
     if not ((shared or from_terminal) and os.getpgid(pid) == os.getpgrp()):
         os.kill(pid, number)

@@ -73,7 +73,7 @@ class AgentDesk:
 
         return offspring.consult(self._worker, self._channel, self._fds, worker, words)
 
-    def signal(self, number: int) -> None:
+    def signal(self, number: int, from_terminal: bool) -> None:
         raise CapwrapError("this call has started nothing to signal")
 
     def mcp(self, server: str) -> Reply:

@@ -3,12 +3,14 @@
 import os
 import stat
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from capwrap.audit.store import new_session_id
 from capwrap.authority.errors import CapwrapError, NotPermitted, unknown
-from capwrap.authority.resources import WORKER
-from capwrap.profile.task import Task
+from capwrap.authority.resources import TOOL, WORKER
+from capwrap.profile.task import SERVER, Task
 from capwrap.supervisor import command, subagents
 from capwrap.supervisor.books import Above
 from capwrap.supervisor.network import Network
@@ -40,18 +42,16 @@ class Caller(Owner):
 
 def delegate(parent: Worker, channel: Channel, fds: list[int], umask: int, **asked: Any) -> dict[str, Any]:
     _check_streams(fds)
-    try:
+    with _recording_refusal(parent, "sub-agent"):
         _check_room(parent)
         task = subagents.compile_for(parent, **asked)
-    except CapwrapError as error:
-        parent.books.note([("refusal", {"what": "sub-agent", "reason": str(error)})])
-        raise
     return _see_through(parent, channel, fds, umask & 0o777, task, parent.network, (parent, False))
 
 
 def consult(asker: Worker, channel: Channel, fds: list[int], name: str, words: list[str]) -> dict[str, Any]:
     _check_streams(fds)
-    _check_room(asker)
+    with _recording_refusal(asker, "peer"):
+        _check_room(asker)
     companions = asker.supervisor.prepared.task.companions
     if not (task := companions.get(WORKER + name)):
         known = [each.removeprefix(WORKER) for each in companions if each.startswith(WORKER)]
@@ -88,10 +88,14 @@ def start(
         worker = Worker(supervisor, sandbox, prepared, owner, network.for_another(task), taint, caller, bound)
         worker.open_books(caller.books.ledger.branch(new_session_id(), task.start.name))
         role = "server" if not bound else "peer" if bound[1] else "sub-agent"
+        if not bound:
+            tools = f"{TOOL}{task.start.principal.removeprefix(SERVER)}:*"
+            taint.serve(caller.taint, caller.books.ledger, tools)
         try:
-            worker.books.ledger.append(
-                [("spawn", worker.opening() | {"role": role, "chain": worker.books.chain})]
-            )
+            spawn = worker.opening() | {"role": role, "chain": worker.books.chain}
+            mints = () if task.request.parent else network.mints()  # a sub-agent has its parent's
+            worker.books.ledger.append([("spawn", spawn), *mints])
+            above.store.alias(worker.id, worker.books.ledger.path)
             worker.launch()
         except Exception as error:
             worker.error = str(error)
@@ -134,13 +138,13 @@ def _see_through(
 def _pass_signals(worker: Worker, channel: Channel) -> None:
     """When the caller hangs up, or says anything else, the worker ends."""
 
-    def send(number: int) -> None:
+    def send(number: int, from_terminal: bool) -> None:
         if worker.is_running:
-            worker.sandbox.signal(number)
+            worker.sandbox.signal(number, from_terminal)
 
     try:
         while (message := channel.receive()) and message[0] == "signal" and 0 < message[1]["number"] < 65:
-            worker.supervisor.loop.call(lambda: send(message[1]["number"]))
+            worker.supervisor.loop.call(lambda: send(**message[1]))
         for fd in message[2] if message else ():
             os.close(fd)
     except CapwrapError:
@@ -149,18 +153,29 @@ def _pass_signals(worker: Worker, channel: Channel) -> None:
 
 
 def _check_room(caller: Worker) -> None:
-    limits = caller.supervisor.root.host.limits
-    depth, most = (
-        limits.depth or DEFAULT_DEPTH,
-        caller.host.limits.children or limits.children or DEFAULT_CHILDREN,
-    )
-    if len(caller.books.chain) > min(depth, caller.host.limits.depth or depth):
+    """The lowest limit on the way down from the first worker holds. Only that one can raise a default."""
+    line = [caller]
+    while line[-1].caller:
+        line.append(line[-1].caller)
+    *below, first = [each.host.limits for each in line]
+    depth = min([first.depth or DEFAULT_DEPTH, *filter(None, (each.depth for each in below))])
+    most = min([first.children or DEFAULT_CHILDREN, *filter(None, (each.children for each in below))])
+    if len(line) > depth:
         raise CapwrapError(f"sub-agents and peers may be {depth} deep (limits.depth), and this is the last")
     if (
         sum(each.caller is caller and bool(each.bound) for each in list(caller.supervisor.workers.values()))
         >= most
     ):
         raise CapwrapError(f"a worker may have {most} sub-agents and peers at a time (limits.children)")
+
+
+@contextmanager
+def _recording_refusal(caller: Worker, what: str) -> Iterator[None]:
+    try:
+        yield
+    except CapwrapError as error:
+        caller.books.note([("refusal", {"what": what, "reason": str(error), "chain": caller.books.chain})])
+        raise
 
 
 def _check_streams(fds: list[int]) -> None:

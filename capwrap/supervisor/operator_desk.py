@@ -50,7 +50,7 @@ class OperatorDesk:
                     f"this session does not carry it: {unknown('label', label, root.taint.labels)}"
                 )
             root.books.ledger.append([("unlabel", {"label": label})])
-            return {"paths": root.taint.lift(label)}
+            return {"paths": self._supervisor.labels.lift(label)}
 
     def stop(self, session: str) -> Reply:
         worker = self._worker(session)

@@ -87,7 +87,14 @@ def _sight(parent: Worker) -> Callable[[str], bool]:
     policy, host = parent.books.mediator.policy, parent.host
     named = [*(each.resource for each in policy.capabilities), *host.links, *host.sockets, host.workspace]
     on_the_way = {above for path in named if is_path(path) for above in lineage(path)}
-    return lambda path: path in on_the_way or any(policy.covering("read", path))
+
+    def sees(path: str) -> bool:
+        """A hidden path shows as a mask, and nothing beneath it shows."""
+        if path in on_the_way:
+            return True
+        return any(policy.covering("read", path)) and not policy.forbidding("read", os.path.dirname(path))
+
+    return sees
 
 
 def _inherited(options: Options, limit: WorkflowState, task: Task) -> list[Need]:

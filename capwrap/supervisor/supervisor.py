@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 
 from capwrap.audit import entries
-from capwrap.audit.label_store import LabelStore
 from capwrap.audit.ledger import Ledger
 from capwrap.audit.store import new_session_id
 from capwrap.authority.errors import CapwrapError
@@ -20,7 +19,7 @@ from capwrap.supervisor.network import Network
 from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.prepare import Prepared, settle, warnings
 from capwrap.supervisor.result import Outcome
-from capwrap.supervisor.taint import Taint
+from capwrap.supervisor.taint import Taint, TaskLabels
 from capwrap.supervisor.worker import Worker
 from capwrap.wire import addresses
 
@@ -45,7 +44,7 @@ class Supervisor:
             name: Network(settle(task, prepared.store, prepared.boot_offset))
             for name, task in prepared.task.companions.items()
         }
-        self.labels = LabelStore(prepared.store.root, prepared.task.start.task_id)
+        self.labels = TaskLabels(prepared.store.root, prepared.task.start.task_id)
         self.root = Worker(self, sandbox, prepared, owner, network, Taint(prepared.task.sources, self.labels))
         owner.attach(self)
         self.ledger = self._open_ledger()
@@ -63,6 +62,7 @@ class Supervisor:
         listener.bind(f"\0{self.address}")
         listener.listen(_socket.SOMAXCONN)
         self.listen(listener.detach(), None)
+        self.loop.add(self.labels.neighbours.listen(self.session), self._hear_neighbour)
         self._aftermath = Aftermath(task)
         self.root.launch(warnings(prepared))
         self.owner.started(self)
@@ -110,6 +110,7 @@ class Supervisor:
         books, say = self.root.books, self.owner.say
         self.root.close(outcome.exit_code)
         self.loop.close()
+        self.labels.neighbours.close()
         self._creations.take_back()
         for line in books.refusals.summary(self.session) if not outcome.error else ():
             say(line)
@@ -130,6 +131,14 @@ class Supervisor:
             ledger=self.ledger.path,
             ledger_head=self.ledger.head,
         )
+
+    def _hear_neighbour(self) -> None:
+        """A session that cannot take a label on must not go on reading what may now carry it."""
+        try:
+            with self.root.books.lock:
+                self.labels.neighbours.answer()
+        except CapwrapError as error:
+            self.root.fail(str(error))
 
     def _changes(self) -> Iterator[tuple[str, str]]:
         return self._aftermath.changes() if self._aftermath else iter(())

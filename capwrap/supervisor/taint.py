@@ -1,7 +1,7 @@
-"""The labels that a circle of workers has taken on.
+"""The labels that a session's workers have taken on. Everything here runs under the books' lock.
 
-An agent, its sub-agents and its peers are joined by pipes in both directions, so they share one. An MCP
-server has its own, and passes it on with its results.
+An agent, its sub-agents and its peers are joined by pipes in both directions, so they form one circle and
+share one `Taint`. An MCP server has its own. Circles meet through tool calls and through the task's paths.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -9,87 +9,152 @@ from collections.abc import Callable, Iterable, Mapping
 from capwrap.audit.label_store import LabelStore
 from capwrap.audit.ledger import Ledger
 from capwrap.authority import flow
+from capwrap.authority.hints import NamedTuple
 from capwrap.authority.policy import Policy
-from capwrap.authority.resources import WORKER
+from capwrap.supervisor.neighbours import Neighbours
 
-# Neither leaves the task: labels follow a peer, and the other tools are capwrap's own or the CLI's.
-_NO_SINKS = (WORKER, "tool:capwrap:", "tool:harness:", "tool:shell:")
+Marks = Iterable[tuple[str, str]]  # labels, each with where it comes from
+
+
+class TaskLabels:
+    """One session's hand on the task's labelled paths."""
+
+    def __init__(self, state_folder: str, task_id: str) -> None:
+        self.store = LabelStore(state_folder, task_id)
+        self.neighbours = Neighbours(self.store, self._catch_up)
+        self.circles: list[Taint] = []  # those that have a worker
+        self._untold = False
+
+    def mark(self, paths: list[str], labels: Iterable[str]) -> None:
+        if paths and labels:
+            self.store.add(paths, labels)
+            self._untold = True
+
+    def tell(self) -> None:
+        """Return once everyone who can read what was marked carries its labels."""
+        if self._untold:
+            self.neighbours.tell()
+            self._untold = False
+
+    def lift(self, label: str) -> list[str]:
+        """A person has cleared it. Another session that carries it labels its own paths again at once."""
+        paths = self.store.lift(label)
+        for circle in self.circles:
+            circle.labels.pop(label, None)
+        self.neighbours.tell()
+        return paths
+
+    def _catch_up(self) -> None:
+        untold, stored = self._untold, self.store.read()
+        for circle in list(self.circles):
+            circle.catch_up(stored)
+        self._untold = untold  # whoever called goes round again if this marked more
+
+
+class _Member(NamedTuple):
+    ledger: Ledger
+    policies: tuple[Policy, ...]  # its set, and during a change the one that it is leaving
+    home: str  # where its private home is stored, if it is
 
 
 class Taint:
-    def __init__(self, sources: flow.Sources, store: LabelStore) -> None:
-        self._declared, self._store = sources, store
-        self.sources = flow.joined(sources, store.read())
-        self.labels: dict[str, str] = {}  # each with where it came from
+    def __init__(self, sources: flow.Sources, task: TaskLabels) -> None:
+        self._declared, self._task = sources, task
+        self.labels: dict[str, set[str]] = {}  # each with where it came from
         self.on_change: Callable[[], None] = lambda: None
-        self._outlets: dict[str, list[str]] = {}  # what each worker could write, by its session
-        self._lifted: set[str] = set()
-        self._stored: set[str] = set()
+        self._members: dict[str, _Member] = {}
+        self._client: tuple[Taint, Ledger, str] | None = None
+
+    def serve(self, client: "Taint", ledger: Ledger, tools: str) -> None:
+        """This is the server of `tools`. A result may hold whatever it has come by, even during the call."""
+        self._client = client, ledger, tools
 
     def carried(self, action: str, resource: str, host: str = "", under_way: bool = False) -> list[str]:
-        """The labels that an act would carry out. A host's own may go back to it, or no reply would pass."""
-        if not self.labels or action not in ("connect", "invoke") or resource.startswith(_NO_SINKS):
+        """The labels that an act would carry out. What came from one host alone may go back to it."""
+        if not (self.labels and flow.is_sink(action, resource)):
             return []
-        own = self._of(action, resource, host) if under_way or host or action == "connect" else {}
-        return [label for label in self.labels if label not in own]
+        if not (under_way or host or action == "connect"):
+            return list(self.labels)
+        act = ("connect", host) if host else (action, resource)
+        return [
+            label
+            for label, origins in self.labels.items()
+            if not all(flow.names(origin, *act) for origin in origins)
+        ]
 
     def receive(self, ledger: Ledger, action: str, resource: str, host: str = "") -> None:
         """An act has been granted. Its labels are taken on now, before any of its reply can arrive."""
-        if self.sources and action in ("connect", "invoke"):
-            self.take(ledger, self._of(action, resource, host))
+        if self._declared and action in ("connect", "invoke"):
+            act = ("connect", host) if host else (action, resource)
+            self._take(ledger, flow.of_service(*act, self._declared))
+        self._task.tell()
 
     def hold(self, ledger: Ledger, session: str, before: Policy, after: Policy, home: str) -> None:
-        """A worker is about to get the set `after`. `home` is where its private home is stored, if it is."""
-        if self._outlets:  # another session of the task, or a server, may have labelled more paths since
-            self.sources = flow.joined(self._declared, self._store.read())
-        found = flow.readable(after, self.sources) | dict.fromkeys(
-            self.sources.get(home, ()), "its private home"
-        )
-        already = flow.readable(before, self.sources) if self._lifted else {}
-        self._outlets[session] = [*flow.writable(after), *filter(None, [home])]
-        if self.labels:
-            self._mark(self._outlets[session], self.labels)
-        self.take(
-            ledger,
-            {label: found[label] for label in found if label not in self._lifted or label not in already},
-        )
+        """A worker is about to get the set `after`. Raises if its labels cannot be kept."""
+        if not self._members:
+            self._task.circles.append(self)
+        member = self._members[session] = _Member(ledger, (after, before), home)
+        # Only what is new counts, so that a label that a person lifted does not return at the next change.
+        gained = flow.readable(after, self._declared) - flow.readable(before, self._declared)
+        arriving = member._replace(policies=(after,))
+        # A sandbox loses the old before it gains the new. Several sandboxes do not change at one moment.
+        writers = [arriving] if len(self._members) == 1 else None
+        self._task.mark(_outlets([arriving]) if self.labels else [], self.labels)
+        self._take(ledger, [*sorted(gained), *self._new_to(arriving, self._task.store.read())], writers)
+        if writers and before.capabilities:
+            self._members[session] = member._replace(policies=(after, flow.read_only(before)))
+        self._task.tell()
+
+    def settle(self, session: str) -> None:
+        """The change that `hold` began is complete."""
+        if member := self._members.get(session):
+            self._members[session] = member._replace(policies=member.policies[:1])
 
     def adopt(self, ledger: Ledger, resource: str, labels: Iterable[str]) -> None:
-        """From now on `resource` carries these labels too, and so does a reply from it that is under way."""
-        self._declared = flow.joined(self._declared, {resource: frozenset(labels)})
-        self.sources = flow.joined(self.sources, self._declared)
-        self.take(ledger, dict.fromkeys(labels, resource))
+        """The results of `resource` carry these labels."""
+        self._take(ledger, [(label, resource) for label in labels if label not in self.labels])
+        self._task.tell()
 
-    def store(self, labels: Iterable[str], session: str) -> None:
-        """Label what one worker can write, with data that it was cleared to be sent."""
-        if new := set(labels) - self._stored:
-            self._mark(self._outlets.get(session, []), new)
-            self._stored |= new
+    def store(self, labels: Mapping[str, set[str]], session: str) -> None:
+        """A server is being sent something by a client with `labels`. Its own results are no news to it."""
+        if self._client and (member := self._members.get(session)):
+            own = self._client[2].removesuffix("*")
+            foreign = [label for label in labels if not all(each.startswith(own) for each in labels[label])]
+            self._take(member.ledger, [(label, flow.CLIENT) for label in foreign])
+            self._task.tell()
+
+    def catch_up(self, stored: flow.Sources) -> None:
+        """Someone else may have labelled a path that is held here, or lifted a label from one."""
+        for member in list(self._members.values()):
+            self._take(member.ledger, self._new_to(member, stored))
+        outlets = _outlets(self._members.values()) if self.labels else []
+        self._task.mark([path for path in outlets if self.labels.keys() - stored.get(path, ())], self.labels)
 
     def release(self, session: str) -> None:
-        self._outlets.pop(session, None)
+        if self._members.pop(session, None) and not self._members:
+            self._task.circles.remove(self)
 
-    def take(self, ledger: Ledger, labels: Mapping[str, str]) -> None:
-        """Raises if the labels cannot be kept, which refuses whatever would have brought them."""
-        if new := {label: source for label, source in labels.items() if label not in self.labels}:
-            paths = sorted({path for paths in self._outlets.values() for path in paths})
-            self._mark(paths, new)
+    def _new_to(self, member: _Member, stored: flow.Sources) -> Marks:
+        found = [mark for policy in member.policies for mark in sorted(flow.readable(policy, stored))]
+        found += [(label, flow.HOME) for label in stored.get(member.home, ())]
+        return [mark for mark in found if mark[0] not in self.labels]
+
+    def _take(self, ledger: Ledger, marks: Marks, writers: list[_Member] | None = None) -> None:
+        if not (marks := [(label, at) for label, at in marks if at not in self.labels.get(label, ())]):
+            return
+        if new := {label: origin for label, origin in reversed(marks) if label not in self.labels}:
+            self._task.mark(paths := _outlets(writers or self._members.values()), new)
             ledger.append(("label", {"label": label, "source": new[label], "paths": paths}) for label in new)
-            self.labels |= new
-            self._lifted -= new.keys()
-            self.on_change()
+        for label, origin in marks:
+            self.labels.setdefault(label, set()).add(origin)
+        if self._client:
+            client, its_ledger, tools = self._client
+            client._take(its_ledger, [(label, tools) for label in new if label not in client.labels])
+        self.on_change()
 
-    def lift(self, label: str) -> list[str]:
-        """A person has cleared it. It returns only with something labelled that is not held now."""
-        paths = self._store.lift(label)
-        self.labels.pop(label, None)
-        self._lifted.add(label)
-        self.sources = flow.joined(self._declared, self._store.read())
-        return paths
 
-    def _mark(self, paths: list[str], labels: Iterable[str]) -> None:
-        if paths:
-            self._store.add(paths, labels)
-
-    def _of(self, action: str, resource: str, host: str) -> dict[str, str]:
-        return flow.of_service(*(("connect", host) if host else (action, resource)), self.sources)
+def _outlets(members: Iterable[_Member]) -> list[str]:
+    paths: set[str] = set()
+    for member in members:
+        paths.update(filter(None, [member.home]), *map(flow.writable, member.policies))
+    return sorted(paths)

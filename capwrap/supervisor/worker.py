@@ -11,7 +11,7 @@ from capwrap.authority.hints import TYPE_CHECKING, Any
 from capwrap.authority.host import merged
 from capwrap.authority.lifecycle import Standing
 from capwrap.authority.mediator import Mediator
-from capwrap.authority.resources import CONTROL_SOCKET
+from capwrap.authority.resources import CONTROL_SOCKET, WORKER
 from capwrap.kernel import events
 from capwrap.sandbox.layout import EMPTY
 from capwrap.sandbox.link import describe
@@ -160,7 +160,8 @@ class Worker:
             books.replace(after, cause)
             try:
                 self._rejudge()
-                ended = [each for worker in self._bounded() for each in worker._follow()]
+                ended = self._dismiss_peers()
+                ended += [each for worker in self._bounded() for each in worker._follow()]
                 if self._execs:
                     ended += [
                         {"pid": pid, "name": name, "held": name} for pid, name, _ in self._execs.rejudge()
@@ -172,6 +173,7 @@ class Worker:
                 self.fail(describe(error))
                 raise
             self._plan = planned
+            self.taint.settle(self.id)
             books.note(("ended", holder) for holder in holders)
             return ended + holders
 
@@ -218,29 +220,47 @@ class Worker:
             if fd >= 0:
                 loop.remove(fd)
                 os.close(fd)
-        self.taint.release(self.id)
+        with self.books.lock:
+            self.taint.release(self.id)
         workers.pop(self.id, None)
         if self.caller:
             self.books.note([("exit", {"exit_code": self.exit_code, "error": self.error})])
         self.gone.release()
 
     def _bounded(self) -> list["Worker"]:
-        return [each for each in self.supervisor.workers.values() if each.bound and each.bound[0] is self]
+        running = (each for each in self.supervisor.workers.values() if each.sandbox.pid)
+        return [each for each in running if each.bound and each.bound[0] is self]
+
+    def _dismiss_peers(self) -> list[Ended]:
+        """A request under way lasts only as long as the right to make it."""
+        asked = [
+            each for each in self.supervisor.workers.values() if each.caller is self and each.sandbox.pid
+        ]
+        names = {each: WORKER + each.books.chain[-1] for each in asked if each.bound and each.bound[1]}
+        return [
+            peer._dismiss(f"{self.books.chain[-1]} may no longer invoke {name}", name)
+            for peer, name in names.items()
+            if not self.books.mediator.policy.allows("invoke", name)
+        ]
 
     def _follow(self) -> list[Ended]:
         """The set above has changed. A worker that cannot follow is ended before the change returns."""
         try:
             return self.change(self.standing)
         except CapwrapError as error:
-            self.error = self.error or str(error)
-            self._halt()
-            self.sandbox.backlog.append(("exited", {"code": REFUSED}))
-            return [{"pid": None, "name": f"session {self.id}", "held": str(error)}]
+            return [self._dismiss(str(error), str(error))]
+
+    def _dismiss(self, reason: str, held: str) -> Ended:
+        if not any(kind == "exited" for kind, _ in self.sandbox.backlog):  # else it has just ended by itself
+            self.error = self.error or reason
+        self._halt()
+        return {"pid": None, "name": f"session {self.id}", "held": held}
 
     def _halt(self) -> None:
         """The part of `close` that may run under the lock."""
         self.supervisor.loop.remove(self.sandbox.fileno())
         self.sandbox.close()
+        self.sandbox.backlog.append(("exited", {"code": REFUSED}))
         for worker in [each for each in self.supervisor.workers.values() if each.caller is self]:
             worker._halt()
 

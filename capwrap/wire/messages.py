@@ -40,7 +40,8 @@ MAY_SEND: dict[tuple[str, str], dict[str, Form]] = {
         "open": Form(0, _ASKED),
         "run": Form(3, {"words": _TEXTS, "cwd": str, "environ": _TEXTS, "programs": _TEXTS, "umask": int}),
         "ask": Form(3, {"worker": str, "words": _TEXTS}),
-        "signal": Form(0, {"number": int}),  # to the sub-agent or peer that this connection started
+        # To the sub-agent or peer that this connection started.
+        "signal": Form(0, {"number": int, "from_terminal": bool}),
         "mcp": Form(2, {"server": str}),
     },
     (OPERATOR, SUPERVISOR): {
