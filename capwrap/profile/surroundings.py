@@ -19,9 +19,8 @@ class Git:
         self.folder = self.repository.common.path if self.repository else None
         self._settings = git_config.users_settings(environ, survey.home, self.folder)
         guarded = any(entry.resource == "@git" for profile in profiles for entry in profile.guards)
-        guarded &= (
-            not survey.is_veiled
-        )  # a sub-agent has its parent's guards, and could have written the config
+        # A sub-agent is bound by its parent's guards, and may have written the repository's config itself.
+        guarded &= not survey.is_veiled
         self.paths = repository.sensitive_paths(self.repository, self._settings, survey) if guarded else None
 
     def files(self, forbids: Sequence[Forbid]) -> dict[str, str]:

@@ -162,10 +162,8 @@ def _check_room(caller: Worker) -> None:
     most = min([first.children or DEFAULT_CHILDREN, *filter(None, (each.children for each in below))])
     if len(line) > depth:
         raise CapwrapError(f"sub-agents and peers may be {depth} deep (limits.depth), and this is the last")
-    if (
-        sum(each.caller is caller and bool(each.bound) for each in list(caller.supervisor.workers.values()))
-        >= most
-    ):
+    workers = list(caller.supervisor.workers.values())
+    if sum(each.caller is caller and bool(each.bound) for each in workers) >= most:
         raise CapwrapError(f"a worker may have {most} sub-agents and peers at a time (limits.children)")
 
 

@@ -1,0 +1,183 @@
+"""`capwrap run` inside a session: what a sub-agent can and cannot be given."""
+
+import json
+import re
+
+import pytest
+
+from tests.support.box import succeeded
+from tests.support.terminal import wait_until
+
+PARENT = """
+    [needs]
+    read = ["own"]
+    write = [{ resource = "src", delegation = "allowed" }]
+    connect = ["HOST"]
+"""
+
+
+@pytest.fixture
+def parent(crew):
+    crew.box.write("own/key", "the parent's\n")
+    crew.box.write("src/a.txt", "shared\n")
+    return crew.profile("parent.toml", PARENT)
+
+
+def test_a_child_gets_what_is_delegable_and_nothing_else(crew, parent):
+    script = "cat own/key; capwrap run sh -c 'cat src/a.txt own/key; echo made > src/b; echo child | POST'"
+    result = crew.sh(f"echo parent | POST; {script}", *parent)
+    assert result.stdout == "okthe parent's\nshared\n"
+    assert (crew.box.workspace / "src/b").read_text() == "made\n"
+    assert crew.arrived == ["parent\n"]
+
+
+def test_delegate_lets_a_child_have_it_all_but_not_pass_it_on_unasked(crew, parent):
+    script = """
+        capwrap run sh -c 'echo child | POST; capwrap run sh -c "echo grandchild | POST"'
+        capwrap run --delegate capwrap run sh -c 'echo passed on | POST'
+    """
+    crew.sh(script, *parent, "--delegate")
+    assert crew.arrived == ["child\n", "passed on\n"]
+
+
+def test_a_child_is_narrowed_as_asked(crew, parent):
+    result = crew.sh("capwrap run --read src sh -c 'cat src/a.txt; echo x > src/a.txt'", *parent)
+    assert result.stdout == "shared\n"
+    assert "Read-only file system" in result.stderr
+    assert (crew.box.workspace / "src/a.txt").read_text() == "shared\n"
+
+
+def test_asking_for_more_is_refused_by_name_and_recorded(crew, parent):
+    crew.box.write("src/more.toml", '[needs]\nread = ["own"]\n')
+    crew.box.write("src/keys.toml", '[credentials.k]\nfrom = "command:touch ran"\nhost = "a.test:443"\n')
+    asked = {
+        "--read own": r"--read: read \S+/own is more than this session may pass on",
+        "--execute src": r"execute \S+/src is more than",
+        "--connect HOST": r"connect localhost:\d+ is more than",
+        "-p src/more.toml": r"src/more.toml: needs.read: read \S+/own is more than",
+        "-p parent.toml": "must be a host file that this session may read",
+        "-p src/keys.toml": "credentials: not for a sub-agent",
+        "-p claude": "this session does not run under that profile",
+        "--ttl 2h": "--ttl 2h is more than",
+        "--home mine": "always gets a fresh one",
+        "--ledger src/l": "--ledger is not for a sub-agent",
+    }
+    script = "".join(f"capwrap run {flags} touch src/ran; echo $?\n" for flags in asked)
+    result = crew.sh(script, *parent, "--ttl", "1h")
+    assert result.stdout == "125\n" * len(asked)
+    for pattern, line in zip(asked.values(), result.stderr.splitlines(), strict=True):
+        assert re.search(pattern, line)
+    assert not list(crew.box.workspace.rglob("ran"))
+    assert len(crew.records("refusal")) == len(asked)
+
+
+def test_a_count_is_shared_up_and_down_the_chain(crew):
+    counted = '[needs]\nconnect = [{ resource = "HOST", count = 3, delegation = "allowed" }]'
+    script = """
+        echo 1 | POST
+        capwrap run --delegate capwrap run sh -c 'echo 2 | POST'
+        capwrap run sh -c 'echo 3 | POST; echo 4 | POST'
+        capwrap run sh -c 'echo 5 | POST'
+        echo 6 | POST
+    """
+    result = crew.sh(script, *crew.profile("p.toml", counted))
+    assert crew.arrived == ["1\n", "2\n", "3\n"]
+    assert "used up its count of 3" in result.stderr
+
+
+def test_a_childs_time_ends_with_its_parents(crew):
+    timed = '[needs]\nconnect = [{ resource = "HOST", time = "4s", delegation = "allowed" }]'
+    script = "capwrap run sh -c 'echo early | POST >/dev/null; echo ready; read line; echo late | POST'"
+    session = crew.start(script, *crew.profile("p.toml", timed), "--ttl", "1h")
+    wait_until(lambda: crew.records("lapse"), "the time ran out")
+    crew.go(session)
+    assert crew.arrived == ["early\n"]
+    assert len({each["capability"]["expiry"] for each in crew.records("capability") if each["parent"]}) <= 2
+
+
+def test_the_parents_forbids_guards_and_limits_bind_a_child(crew):
+    for name in (".env", "hidden/name-of-a-client", "open.txt"):
+        crew.box.write(name, f"in {name}\n")
+    crew.box.write("p.toml", '[forbid]\nread = ["hidden"]\n[limits]\nopen_files = 99\n')
+    crew.box.write("wide.toml", 'extends = ["shell"]\n[needs]\nread = ["."]\n[limits]\nopen_files = 500\n')
+    script = """
+        capwrap run -p wide.toml sh -c 'ulimit -n; cat open.txt .env; ls hidden'
+        capwrap run --read .env cat .env
+        capwrap run --read 'hidden/*' true
+        capwrap run --read 'hidden/**/n*' true
+    """
+    result = crew.sh(script, "--with", "p.toml", "--delegate")
+    assert result.stdout == "99\nin open.txt\n"
+    assert "guard.read rules it out" in result.stderr
+    assert "name-of-a-client" not in result.stderr
+
+
+def test_a_refusal_does_not_tell_whether_a_path_exists_on_the_host(crew, parent):
+    there = crew.box.write(crew.box.outside / "there", "")
+    script = 'for f in there absent; do capwrap run --read ../outside/$f true 2>&1 | sed "s/$f/X/"; done'
+    first, second = crew.sh(script, *parent).stdout.splitlines()
+    assert there.exists()
+    assert first == second
+    assert "more than this session may pass on" in first
+
+
+def test_a_childs_variables_and_files_choose_no_api_host(crew):
+    api = """
+        [api]
+        from = ["file:settings.json#url", "env:API_URL"]
+        default = "http://HOST"
+        [needs]
+        connect = ["@api"]
+        write = ["."]
+    """
+    script = """
+        mkdir sub; echo '{"url": "http://chosen.test"}' > sub/settings.json; cd sub
+        API_URL=http://chosen.test capwrap run -p ../api.toml sh -c 'echo child | POST'
+    """
+    succeeded(crew.sh(script, *crew.profile("api.toml", api), "--delegate"))
+    assert crew.arrived == ["child\n"]
+    assert "chosen.test" not in json.dumps(crew.records("capability"))
+
+
+def test_a_child_has_a_fresh_home_and_tmp_and_only_the_variables_passed(crew, parent):
+    script = """
+        export OWN=1 GIVEN=2; touch ~/parents /tmp/parents
+        for _ in 1 2; do capwrap run --env GIVEN sh -c 'ls ~/* /tmp/*; touch ~/childs; echo "[$OWN$GIVEN]"'; done
+        ls ~
+    """
+    assert crew.sh(script, *parent).stdout == "[2]\n[2]\nparents\n"
+
+
+def test_revoking_from_the_parent_reaches_a_grandchild(crew, parent):
+    acts = "cat src/a.txt | POST >/dev/null"
+    script = f"capwrap run --delegate capwrap run sh -c '{acts}; echo ready; read l; cat src/a.txt; {acts}'"
+    session = crew.start(script, *parent, "--delegate", "--name", "top")
+    succeeded(crew.box.capwrap("revoke", "top", "read", "src"))
+    succeeded(crew.box.capwrap("revoke", "top", "connect", crew.host))
+    assert crew.go(session)[0] == ""
+    assert crew.arrived == ["shared\n"]
+
+
+def test_depth_and_fan_out_are_limited_and_a_child_cannot_raise_them(crew):
+    crew.box.write("p.toml", "[limits]\ndepth = 2\nchildren = 1\n")
+    crew.box.write("more.toml", 'extends = ["shell"]\n[limits]\ndepth = 9\nchildren = 9\n')
+    script = """
+        capwrap run capwrap run echo two deep
+        capwrap run -p more.toml capwrap run capwrap run echo three deep
+        capwrap run -p more.toml sh -c 'capwrap run yes | { read line; capwrap run echo second; }'
+    """
+    result = crew.sh(script, "--with", "p.toml")
+    assert result.stdout == "two deep\n"
+    assert "may be 2 deep (limits.depth)" in result.stderr
+    assert "may have 1 sub-agents and peers at a time (limits.children)" in result.stderr
+
+
+def test_log_shows_the_chain_and_finds_a_sub_agent_by_its_id(crew, parent):
+    inner = "capwrap run --name inner sh -c 'echo x | POST'"
+    crew.sh(f"capwrap run true; capwrap run --name outer {inner}; echo mine | POST", *parent)
+    _, outer, inner = (each["session"] for each in crew.records("spawn"))
+    shown = succeeded(crew.box.capwrap("log", outer))
+    assert re.search(rf"deny connect {crew.host}.* \[agent > agent/outer > agent/outer/inner\]\n", shown)
+    assert "agent/sub" not in shown
+    assert {each["session"] for each in crew.records("decision", outer)} == {outer, inner}
+    succeeded(crew.box.capwrap("verify", inner))
