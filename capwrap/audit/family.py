@@ -1,6 +1,15 @@
 """Who started whom, as a ledger tells it."""
 
+from contextlib import suppress
 from typing import Any
+
+from capwrap.audit import reading
+
+
+def is_worker_of(ledger: str, session: str) -> bool:
+    with suppress(reading.BrokenLedger):  # whoever shows the records comes to the same line
+        return any(each["kind"] == "spawn" and each["session"] == session for _, each in reading.read(ledger))
+    return False
 
 
 class Family:

@@ -35,6 +35,8 @@ _TELLERS: dict[str, Callable[[Record], str]] = {
     "answer": lambda r: f"{r['id']} {r['answer']}",
     "spawn": lambda r: f"{r['role']} {shlex.join(r['argv'])} (session {r['session']})",
     "exit": lambda r: f"exit {r['exit_code']}" + (f": {r['error']}" if r["error"] else ""),
+    "refusal": lambda r: f"no {r['what']}: {r['reason']}",
+    "unlabel": lambda r: r["label"],
     "label": lambda r: f"{r['label']}, from {r['source']}",
     "tool_call_observation": lambda r: f"{r['resource']} {r['outcome']} in {r['seconds']}s",
     "exposure": lambda r: r["path"],

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from capwrap.authority.records import Constraints
+from capwrap.cli.flows import Flows
 from capwrap.cli.shared import (
     examples,
     json_option,
@@ -27,14 +28,21 @@ from capwrap.supervisor.prepare import Prepared, prepare, warnings
 )
 @run_options
 @json_option
+@click.option("--graph", is_flag=True, help="Print the states, workers and flows as Mermaid.")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND]")
-def explain(options: Options, as_json: bool, command: tuple[str, ...]) -> None:
+def explain(options: Options, as_json: bool, graph: bool, command: tuple[str, ...]) -> None:
     """Show the derived capabilities. Each comes with its origin and what enforces it. Runs nothing."""
-    account = _account(prepare(request(options, command)))
+    if graph and as_json:
+        raise click.UsageError("choose one of --graph and --json")
+    prepared = prepare(request(options, command))
+    account, flows = _account(prepared), Flows(prepared)
     if as_json:
-        show_json(account)
-    else:
+        show_json(account | flows.account())
+        return
+    if not graph:
         _show(account)
+    for line in flows.graph() if graph else flows.lines():
+        show(line)
 
 
 def _account(prepared: Prepared) -> dict[str, Any]:
@@ -137,6 +145,7 @@ def _bounds(bounds: Constraints) -> str:
     terms = [json.dumps(bounds.arguments, ensure_ascii=False)] if bounds.arguments else []
     terms += [f"count {bounds.count}"] if bounds.count else []
     terms += [f"for {bounds.time}s"] if bounds.time else []
+    terms += [f"cleared for {' '.join(bounds.data_labels)}"] if bounds.data_labels else []
     return f" ({', '.join(terms)})" if terms else ""
 
 

@@ -6,6 +6,7 @@ import os
 import click
 
 from capwrap.audit import narration, reading
+from capwrap.audit.family import Family, is_worker_of
 from capwrap.cli.shared import complete_path, examples, remark, show
 from capwrap.supervisor.prepare import store_of
 
@@ -14,10 +15,15 @@ from capwrap.supervisor.prepare import store_of
 @click.argument("session", required=False, metavar="[SESSION|FILE]", shell_complete=complete_path)
 @click.option("--json", "as_json", is_flag=True, help="Print the records as JSON Lines.")
 def log(session: str | None, as_json: bool) -> None:
-    """Show a session's ledger; with no argument, the latest."""
-    for line, record in reading.read(store_of(os.environ).find(session)):
+    """Show a session's ledger; with no argument, the latest. A sub-agent's id shows its own part."""
+    path = store_of(os.environ).find(session)
+    family = Family(session if session and is_worker_of(path, session) else None)
+    for line, record in reading.read(path):
+        family.note(record)
+        if not family.is_wanted(record):
+            continue
         if not as_json:
-            show(narration.line(record))
+            show(narration.line(family.with_chain(record)))
         elif line[:-1].isascii() and line[:-1].decode().isprintable():
             click.echo(line, nl=False)
         else:  # capwrap did not write this one

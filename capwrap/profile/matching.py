@@ -9,14 +9,14 @@ from capwrap.authority.globs import is_pattern
 Lister = Callable[[str], list[str]]
 
 
-def matches(pattern: str, names: Lister) -> list[str]:
+def matches(pattern: str, names: Lister, enters: Callable[[str], bool] = lambda folder: True) -> list[str]:
     parts = [part for part in pattern.split("/") if part not in ("", ".")]
     while parts[-1:] == ["**"]:  # a path already stands for all that is beneath it
         parts.pop()
     paths = [""]
     for part in parts:
         if part == "**":
-            paths = list(dict.fromkeys(folder for path in paths for folder in _folders(path)))
+            paths = list(dict.fromkeys(folder for path in paths for folder in _folders(path, enters)))
         elif is_pattern(part):
             paths = [f"{path}/{name}" for path in paths for name in _fitting(names(path or "/"), part)]
         else:
@@ -37,10 +37,12 @@ def _fitting(names: list[str], part: str) -> list[str]:
     return [name for name in names if fnmatchcase(name, part)]
 
 
-def _folders(top: str) -> Iterator[str]:
+def _folders(top: str, enters: Callable[[str], bool]) -> Iterator[str]:
     waiting = [top]
     while waiting:
         yield (folder := waiting.pop())
+        if not enters(folder or "/"):
+            continue
         try:
             with os.scandir(folder or "/") as entries:
                 waiting += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]

@@ -83,4 +83,4 @@ def resolved_pattern(pattern: str, survey: Survey) -> tuple[str, str]:
 
 
 def matched(pattern: str, survey: Survey) -> list[Found]:
-    return [survey.find(path) for path in matching.matches(pattern, survey.names)]
+    return [survey.find(path) for path in matching.matches(pattern, survey.names, survey.may_list)]

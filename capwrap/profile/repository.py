@@ -84,7 +84,8 @@ def _subfolders(folder: str) -> list[str]:
 
 
 def _pointer(file: str, survey: Survey, label: str = "") -> Found | None:
-    text = os.fsdecode(peek(file, 4096)).rstrip("\r\n")
+    found = survey.find(file)
+    text = os.fsdecode(peek(found.path, 4096)).rstrip("\r\n") if found.mode else ""
     if not (text and text.startswith(label)):
         return None
     return survey.find(os.path.join(parent(file), text.removeprefix(label).lstrip(" ")))

@@ -99,10 +99,13 @@ class Survey:
     def exists(self, path: str) -> bool:
         return bool(self.find(path).mode)
 
+    def may_list(self, folder: str) -> bool:
+        return not self._sees or self.find(folder).is_folder
+
     def names(self, folder: str) -> list[str]:
         if folder not in self._listed:
             try:
-                names = os.listdir(folder) if not self._sees or self.find(folder).is_folder else []
+                names = os.listdir(folder) if self.may_list(folder) else []
                 self._listed[folder] = sorted(names)
             except OSError:
                 self._listed[folder] = []

@@ -158,7 +158,8 @@ def _interpreter(program: Found, survey: Survey) -> list[Found]:
 
 def _base_of_venv(prefix: str, survey: Survey) -> list[Found]:
     """A venv made with copies names its interpreter only in pyvenv.cfg."""
-    for line in os.fsdecode(peek(f"{prefix}/pyvenv.cfg")).splitlines():
+    config = survey.find(f"{prefix}/pyvenv.cfg")
+    for line in os.fsdecode(peek(config.path)).splitlines() if config.mode else ():
         key, _, value = line.partition("=")
         if key.strip() == "home" and value.strip().startswith("/"):
             return _interpreter(survey.find(f"{value.strip()}/python3"), survey)

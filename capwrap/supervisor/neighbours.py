@@ -15,7 +15,7 @@ from capwrap.audit.label_store import LabelStore
 from capwrap.authority.errors import CapwrapError
 from capwrap.wire import addresses
 
-PATIENCE = 10  # seconds
+PATIENCE = 5  # seconds
 _DONE = b"+"
 
 

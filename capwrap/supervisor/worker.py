@@ -234,14 +234,12 @@ class Worker:
 
     def _dismiss_peers(self) -> list[Ended]:
         """A request under way lasts only as long as the right to make it."""
-        asked = [
-            each for each in self.supervisor.workers.values() if each.caller is self and each.sandbox.pid
-        ]
+        asked = [each for each in self.supervisor.workers.values() if each.caller is self]
         names = {each: WORKER + each.books.chain[-1] for each in asked if each.bound and each.bound[1]}
         return [
             peer._dismiss(f"{self.books.chain[-1]} may no longer invoke {name}", name)
             for peer, name in names.items()
-            if not self.books.mediator.policy.allows("invoke", name)
+            if peer.sandbox.pid and not self.books.mediator.policy.allows("invoke", name)
         ]
 
     def _follow(self) -> list[Ended]:

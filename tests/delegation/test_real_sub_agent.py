@@ -36,7 +36,7 @@ def test_claude_as_a_sub_agent_has_a_subset_of_its_parents_tools(user_box):
         assert (refused.returncode, rig.model.requests) == (125, [])
         assert "invoke tool:harness:Bash is more than this session may pass on" in refused.stderr
         succeeded(rig.headless(under=under(user_box, "Read")))
-    assert set(rig.model.tools) == {"Read"}
+    assert set(rig.model.tools) - {"DeferredToolPlaceholder"} == {"Read"}  # which is not a tool to call
     assert "given words" in rig.model.results[0]
     assert not (user_box.workspace / "ran").exists()
     assert rig.model.keys == {rig.key}
