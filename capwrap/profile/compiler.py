@@ -11,7 +11,7 @@ from capwrap.authority.workflow import Forbid, Need, WorkflowState
 from capwrap.profile import commands, environment, installation, loader, marks, programs, states
 from capwrap.profile.dispatch import Dispatch, read_dispatch
 from capwrap.profile.grants import Grants
-from capwrap.profile.protections import Protections, relevant
+from capwrap.profile.protections import Protections, check_shut, relevant
 from capwrap.profile.reach import Reach
 from capwrap.profile.request import Request, Task
 from capwrap.profile.resolver import Resolver
@@ -65,9 +65,11 @@ class Compiler:
         law = {each.path: "a profile in force" for each in self._profiles if each.author == FILE}
         law |= {self._dispatch.path: "--workflow"} if self._dispatch.path else {}
         law |= {survey.absolute(options.grant): "--grant"} if options.grant else {}
-        commands = [(list(self.request.argv), self._declared_at)] if self._declared_at else []
-        for words, origin in (*commands, *self.services.source_commands()):
-            law |= dict.fromkeys(programs.involved(words, self.request.environ, survey), origin)
+        argv, environ = list(self.request.argv), self.request.environ
+        if self._declared_at:
+            law |= dict.fromkeys(programs.involved(argv, environ, survey), self._declared_at)
+        for words, origin in self.services.source_commands():
+            law |= dict.fromkeys(programs.of_source(words, environ, survey), origin)
         return law
 
     def compile(
@@ -98,6 +100,8 @@ class Compiler:
         ceiling = [*(need for held in needs.values() for need in held), *gate.expand]
         guards = self._guards(resolver, law)
         forbids = (*self._forbids(resolver, hidden, secrets), *relevant(guards, ceiling))
+        if survey.shut:
+            check_shut(survey, ceiling, forbids)
         principal = (
             request.principal or self._dispatch.principal or self._setting(lambda each: each.principal)
         )

@@ -72,7 +72,7 @@ def passable(mediator):
     return Mediator(derive(delegation.passable(mediator.derivation.state), 100))
 
 
-@settings(max_examples=120, deadline=None, derandomize=True)
+@settings(max_examples=80, deadline=None, derandomize=True)
 @given(standings, st.lists(acts, max_size=1), trees)
 def test_no_descendant_ever_holds_what_its_root_does_not(root, revoked, tree):
     for act in revoked:

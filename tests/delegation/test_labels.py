@@ -76,8 +76,12 @@ try:
 except (OSError, http.client.HTTPException):
     print("cut", flush=True)
 """
-    crew.box.write("scratch/held.py", source.replace('"POST"', '"PUT"'))
-    script = "python3 scratch/held.py; read l; echo kept | POST; capwrap unlabel top secret; echo $?; read l; echo lifted | POST"
+    crew.box.write("scratch/held.py", source)
+    script = """
+        python3 scratch/held.py
+        read line; echo kept | POST; capwrap unlabel top secret; echo $?
+        read line; echo lifted | POST
+    """
     session = crew.start(script, *crew.profile("p.toml", text), "--read", "scratch", "--name", "top")
     for state, answer in (("study", "cut\n"), ("report", "125\n")):
         succeeded(crew.box.capwrap("advance", "top", state))
@@ -210,11 +214,12 @@ CLIENT = """
 import json, subprocess, sys
 server = subprocess.Popen(["capwrap", "mcp", "echo"], stdin=-1, stdout=-1, text=True)
 def ask(method, **params):
-    print(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}), file=server.stdin, flush=True)
+    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    print(json.dumps(message), file=server.stdin, flush=True)
     return server.stdout.readline()
 ask("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo={"name": "t", "version": "1"})
 for tool in sys.argv[1:]:
-    print("not cleared" not in (reply := ask("tools/call", name=tool, arguments={"text": "Hi"})) and "hi" in reply.lower())
+    print('"ping"' in ask("tools/call", name=tool, arguments={"text": "Ping"}).lower())
 """
 
 

@@ -62,7 +62,11 @@ def test_a_peer_spends_the_originators_count(crew):
 
 
 def test_asking_takes_a_grant_and_a_declared_worker(crew):
-    script = "capwrap ask network 'echo ran'; echo $?; capwrap ask netwrok; echo $?; capwrap run capwrap ask research"
+    script = """
+        capwrap ask network 'echo ran'; echo $?
+        capwrap ask netwrok; echo $?
+        capwrap run capwrap ask research
+    """
     result = crew.sh(script, *repair(crew))
     assert (result.stdout, result.returncode) == ("126\n125\n", 126)
     assert 'did you mean "network"' in result.stderr

@@ -92,7 +92,9 @@ def test_a_childs_time_ends_with_its_parents(crew):
     wait_until(lambda: crew.records("lapse"), "the time ran out")
     crew.go(session)
     assert crew.arrived == ["early\n"]
-    assert len({each["capability"]["expiry"] for each in crew.records("capability") if each["parent"]}) <= 2
+    connects = [each["capability"] for each in crew.records("capability")]
+    parents, childs = (each["expiry"] for each in connects if each["action"] == "connect")
+    assert childs == parents
 
 
 def test_the_parents_forbids_guards_and_limits_bind_a_child(crew):
@@ -142,7 +144,9 @@ def test_a_childs_variables_and_files_choose_no_api_host(crew):
 def test_a_child_has_a_fresh_home_and_tmp_and_only_the_variables_passed(crew, parent):
     script = """
         export OWN=1 GIVEN=2; touch ~/parents /tmp/parents
-        for _ in 1 2; do capwrap run --env GIVEN sh -c 'ls ~/* /tmp/*; touch ~/childs; echo "[$OWN$GIVEN]"'; done
+        for _ in 1 2; do
+            capwrap run --env GIVEN sh -c 'ls ~/* /tmp/*; touch ~/childs; echo "[$OWN$GIVEN]"'
+        done
         ls ~
     """
     assert crew.sh(script, *parent).stdout == "[2]\n[2]\nparents\n"
