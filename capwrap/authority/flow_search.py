@@ -46,7 +46,8 @@ def prohibited(holders: Sequence[Holder], edges: Edges, sources: flow.Sources) -
     """One flow for each label and sink. Those within one session come first."""
     graph = _Graph(holders, edges)
     found: dict[tuple[str, Step], Flow] = {}
-    for source in sorted(sources):
+    homes = {each.home for each in holders}
+    for source in sorted(sources, key=lambda each: (each in homes, each)):  # a home is seldom the first cause
         for (at, later), chain in graph.reached(source).items():
             for label in sorted(sources[source]):
                 for sink in _uncleared(holders[at], label, source if len(chain) == 1 else ""):

@@ -96,6 +96,14 @@ class Flows:
         return resource[len(self._workspace) + 1 :] or "." if is_near else resource
 
 
+def carried_at_launch(prepared: Prepared) -> set[str]:
+    """The labels that the first worker would take on before its command starts."""
+    task = prepared.task
+    sources = flow.joined(task.sources, LabelStore(prepared.store.root, task.start.task_id).read())
+    readable = flow.readable(prepared.first.mounted, sources)
+    return {label for label, _ in readable} | sources.get(task.host.home_store, frozenset())
+
+
 class _Ids:
     """A node's id never holds a user's text."""
 

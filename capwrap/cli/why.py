@@ -6,11 +6,13 @@ from collections.abc import Iterator
 
 import click
 
+from capwrap.authority import flow
 from capwrap.authority.advice import advice, flag_for
 from capwrap.authority.host import Host
 from capwrap.authority.mediator import Verdict
 from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import is_path, lineage, nearest, within
+from capwrap.cli.flows import carried_at_launch
 from capwrap.cli.shared import complete_path, examples, json_option, request, run_options, show, show_json
 from capwrap.profile import naming
 from capwrap.profile.options import Options
@@ -41,7 +43,8 @@ def why(options: Options, as_json: bool, action: str, resource: str) -> int:
         mediator, prepared.task.services.credentials, now, action, named.resource, named.arguments
     )
     named = named._replace(resource=deciding)
-    requested = mediator.candidate(action, named.resource, named.arguments)
+    labels = carried_at_launch(prepared) if flow.is_sink(action, named.resource) else ()
+    requested = mediator.candidate(action, named.resource, named.arguments, labels)
     verdict = mediator.judge(requested, now, real=os.path.realpath)
     if as_json:
         show_json(mediator.decision(requested, verdict, now).to_dict())

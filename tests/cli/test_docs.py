@@ -17,6 +17,8 @@ CHECKOUT = Path(__file__).parents[2]
 SAMPLE = CHECKOUT / "examples/wordcount"
 PAGES = [
     "README.md",
+    "docs/delegation.md",
+    "docs/labels.md",
     *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger", "exec", "agents")),
 ]
 

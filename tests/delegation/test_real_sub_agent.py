@@ -41,3 +41,17 @@ def test_claude_as_a_sub_agent_has_a_subset_of_its_parents_tools(user_box):
     assert not (user_box.workspace / "ran").exists()
     assert rig.model.keys == {rig.key}
     assert rig.elsewhere.asked == []
+
+
+def test_a_labelled_claude_reaches_its_api_only_once_the_operator_clears_it(user_box):
+    given = user_box.write("given.txt", "given words\n")
+    labels = '[labels]\nsecret = ["given.txt"]\n'
+    cleared = '[needs]\ninvoke = [{ resource = "credential:anthropic-key", data_labels = ["secret"] }]\n'
+    run = [CAPWRAP, "run", "--with", "labels.toml", "--env", "CLAUDE_CODE_MAX_RETRIES=0", "--"]
+    with Rig(user_box, "claude", [Read(given)]) as rig:
+        user_box.write("labels.toml", labels)
+        assert "not cleared for data labelled secret" in rig.headless(under=run).stderr
+        assert rig.model.requests == []
+        user_box.write("labels.toml", cleared + labels)
+        succeeded(rig.headless(under=run))
+    assert "given words" in rig.model.results[0]

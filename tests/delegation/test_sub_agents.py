@@ -85,6 +85,22 @@ def test_a_count_is_shared_up_and_down_the_chain(crew):
     assert "used up its count of 3" in result.stderr
 
 
+def test_a_child_shares_the_argument_rules_and_counts_of_commands_and_files(crew):
+    crew.box.write("once", "read once\n")
+    text = """
+        [needs]
+        execute = [{ resource = "expr", arguments = ["1 + *"], count = 2 }]
+        read = [{ resource = "once", count = 1 }]
+    """
+    crew.box.write("p.toml", crew.fill(text))
+    script = """
+        capwrap run sh -c 'expr 2 + 2; expr 1 + 1; capwrap open once'
+        expr 1 + 2; capwrap open once
+        capwrap run sh -c 'expr 1 + 3; capwrap open once'
+    """
+    assert crew.sh(script, "-p", "p.toml", "--delegate").stdout == "2\nread once\n3\n"
+
+
 def test_a_childs_time_ends_with_its_parents(crew):
     timed = '[needs]\nconnect = [{ resource = "HOST", time = "4s", delegation = "allowed" }]'
     script = "capwrap run sh -c 'echo early | POST >/dev/null; echo ready; read line; echo late | POST'"
@@ -183,5 +199,5 @@ def test_log_shows_the_chain_and_finds_a_sub_agent_by_its_id(crew, parent):
     shown = succeeded(crew.box.capwrap("log", outer))
     assert re.search(rf"deny connect {crew.host}.* \[agent > agent/outer > agent/outer/inner\]\n", shown)
     assert "agent/sub" not in shown
-    assert {each["session"] for each in crew.records("decision", outer)} == {outer, inner}
+    assert {each["session"] for each in crew.records("set", outer)} == {outer, inner}
     succeeded(crew.box.capwrap("verify", inner))
