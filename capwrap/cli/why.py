@@ -12,6 +12,7 @@ from capwrap.authority.host import Host
 from capwrap.authority.mediator import Verdict
 from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import is_path, lineage, nearest, within
+from capwrap.brokers.mcp import paths
 from capwrap.cli.flows import carried_at_launch
 from capwrap.cli.shared import complete_path, examples, json_option, request, run_options, show, show_json
 from capwrap.profile import naming
@@ -45,7 +46,7 @@ def why(options: Options, as_json: bool, action: str, resource: str) -> int:
     named = named._replace(resource=deciding)
     labels = carried_at_launch(prepared) if flow.is_sink(action, named.resource) else ()
     requested = mediator.candidate(action, named.resource, named.arguments, labels)
-    verdict = mediator.judge(requested, now, real=os.path.realpath)
+    verdict = mediator.judge(requested, now, real=paths.real)
     if as_json:
         show_json(mediator.decision(requested, verdict, now).to_dict())
     else:

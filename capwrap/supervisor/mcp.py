@@ -8,6 +8,7 @@ from typing import Any
 from capwrap.audit import entries
 from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.mediator import Verdict, tally_key
+from capwrap.authority.policy import Policy
 from capwrap.brokers.mcp import paths
 from capwrap.brokers.mcp.broker import McpBroker
 from capwrap.brokers.mcp.contract import Observation, Standing, Use
@@ -35,6 +36,7 @@ class Mcp:
         self._broker = McpBroker(self, worker.books.lock)
         self._servers = mcp_servers.Servers(worker)
         self._clients = 0
+        self._named: dict[str, Policy] = {}  # the policy in which each resource was last named with no count
 
     def serve(self, name: str, fds: list[int]) -> None:
         """Serve one client on its two descriptors, until it has gone."""
@@ -68,11 +70,17 @@ class Mcp:
 
     def standing(self, resource: str) -> Standing:
         policy = self._books.mediator.policy
+        if self._named.get(resource) is policy:
+            return "named"
         if policy.forbidding("invoke", resource):
             return "closed"
         live = [
-            each for each in policy.covering("invoke", resource) if tally_key(each) not in self._books.spent
+            each
+            for each in policy.covering("invoke", resource)
+            if not (each.constraints.count and tally_key(each) in self._books.spent)
         ]
+        if any(each.resource == resource and not each.constraints.count for each in live):
+            self._named[resource] = policy
         if live:
             return "named" if any(each.resource == resource for each in live) else "wildcard"
         return (
@@ -95,9 +103,8 @@ class Mcp:
         can_ask = (
             self._books.mediator.policy.allows("invoke", f"tool:{OWN_SERVER}:request") and not verdict.forbid
         )
-        return verdict._replace(
-            reason=verdict.reason + can_ask * f". To ask for it, cite ledger:{verdict.seq}"
-        )
+        reason = verdict.reason.removeprefix(f"denied invoke {use.resource}: ")  # the broker says that itself
+        return verdict._replace(reason=reason + can_ask * f". To ask for it, cite ledger:{verdict.seq}")
 
     def refused(self, resource: str, reason: str) -> None:
         self._books.record("invoke", resource, None, Verdict(False, reason))
