@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 import click
 
+<<<<<<< HEAD
 from capwrap.audit.history import Moment
 from capwrap.audit.label_store import LabelStore
+=======
+>>>>>>> main
 from capwrap.authority import flow
 from capwrap.authority.advice import advice, flag_for
 from capwrap.authority.host import Host
@@ -16,7 +19,11 @@ from capwrap.authority.mediator import Mediator, Verdict
 from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import is_path, lineage, nearest, within
 from capwrap.brokers.mcp import paths
+<<<<<<< HEAD
 from capwrap.cli import hindsight
+=======
+from capwrap.cli.flows import carried_at_launch
+>>>>>>> main
 from capwrap.cli.shared import complete_path, examples, json_option, request, run_options, show, show_json
 from capwrap.profile import naming
 from capwrap.profile.options import Options
@@ -61,9 +68,15 @@ def why(
     named = naming.resource_named(action, resource, host, scene.env)
     action, deciding = deciding_act(mediator, scene.credentials, now, action, named.resource, named.arguments)
     named = named._replace(resource=deciding)
+<<<<<<< HEAD
     labels = _carried(moment, action, deciding) if moment else ()
     requested = mediator.candidate(action, named.resource, named.arguments, labels)
     verdict = mediator.judge(requested, now, moment.held.spent if moment else (), paths.real)
+=======
+    labels = carried_at_launch(prepared) if flow.is_sink(action, named.resource) else ()
+    requested = mediator.candidate(action, named.resource, named.arguments, labels)
+    verdict = mediator.judge(requested, now, real=paths.real)
+>>>>>>> main
     if as_json:
         show_json(mediator.decision(requested, verdict, now).to_dict())
     else:

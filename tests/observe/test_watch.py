@@ -1,0 +1,123 @@
+import json
+import os
+
+import pyseccomp
+import pytest
+
+from capwrap.kernel import file_calls
+from tests.support.box import succeeded
+
+
+def watched(box, script, *options):
+    """Run a script, and return its result, its file records by relative path, and its denials."""
+    ledger, outcome = box.outside / f"{os.urandom(4).hex()}.jsonl", box.outside / "result.json"
+    result = box.sh(script, "--watch", f"--ledger={ledger}", f"--result={outcome}", *options)
+    records = [each for each in map(json.loads, ledger.read_text().splitlines()) if each["kind"] == "file"]
+    seen = {(r["decision"], r["how"], r["resource"].removeprefix(f"{box.workspace}/")) for r in records}
+    return result, seen, json.loads(outcome.read_text())["denials"]
+
+
+def test_uses_and_refusals_are_recorded_down_to_grandchildren(box):
+    for name in ("data/a", "data/old", "data/log", ".env"):
+        box.write(name, "text\n")
+    box.symlink("shortcut", box.workspace / "data/a")
+    secret = box.write(box.outside / "secret", "made up\n")
+    inner = f"cat shortcut .env {secret} absent; cd data; mv old new; echo more >> log; touch {box.outside}/x"
+    result, seen, denials = watched(box, f"sh -c 'sh -c \"{inner}\"; true'; touch /tmp/scratch")
+    assert result.stdout == "text\n"
+    assert seen >= {
+        ("grant", "read", "data/a"),
+        ("grant", "deleted", "data/old"),
+        ("grant", "created", "data/new"),
+        ("grant", "modified", "data/log"),
+        ("grant", "executed", os.path.realpath("/bin/cat")),
+        ("grant", "modified", "private:tmp"),
+        ("deny", "read", ".env"),
+    }
+    assert not [each for each in seen if "absent" in each[2]]
+    assert {each["resource"]: each["allow"] for each in denials} == {
+        f"{box.workspace}/.env": "--read .env",
+        str(secret): f"--read {secret}",
+        f"{box.outside}/x": f"--write {box.outside}",
+    }
+    assert f"capwrap: denied read {secret}. To allow: --read {secret}\n" in result.stderr
+    assert not (box.outside / "x").exists()
+
+
+def test_the_suggested_flags_turn_the_refusals_into_uses(user_box):
+    key, out = user_box.write(user_box.home / ".ssh/key", "made up\n"), user_box.mkdir(user_box.root / "out")
+    script = f"cat {key}; echo > {out}/new; /bin/true"
+    _, _, denials = watched(user_box, script, "-p", "base", "--execute", "cat")
+    flags = [word for each in denials for word in each["allow"].split()]
+    result, _, denials = watched(user_box, script, "-p", "base", "--execute", "cat", *flags)
+    assert (succeeded(result), denials, (out / "new").exists()) == ("made up\n", [], True)
+
+
+def test_watching_changes_no_outcome_and_sets_off_no_fallback(user_box):
+    user_box.write("hidden", "made up\n")
+    user_box.write(
+        "p.toml", 'extends = ["default"]\n[forbid]\nread = ["hidden"]\n[expand]\nread = ["../outside"]'
+    )
+    user_box.write(user_box.outside / "doc", "words\n")
+    script = "cat hidden ../outside/doc; mkdir -p a/b; ls -R a; rm -r a; capwrap request read ../outside/doc"
+    plain, (result, _, denials) = (
+        user_box.sh(script, "-p", "p.toml"),
+        watched(user_box, script, "-p", "p.toml"),
+    )
+    assert (result.returncode, result.stdout) == (plain.returncode, plain.stdout)
+    assert result.returncode == 1
+    assert result.stderr.startswith(plain.stderr)
+    assert [each["allow"] for each in denials] == [None, f"--read {user_box.outside}/doc"]
+
+
+def test_a_session_without_it_has_no_listener_and_no_file_record(user_box):
+    count = "grep Seccomp_filters /proc/self/status"
+    with_it = int(watched(user_box, count)[0].stdout.split()[1])
+    assert int(succeeded(user_box.sh(count)).split()[1]) == with_it - 1
+    assert succeeded(user_box.capwrap("log", "--kind", "file")) == ""
+
+
+def test_it_shares_the_listener_with_exec_rules_and_a_refused_exec_is_listed_once(user_box):
+    user_box.write("a", "text\n")
+    user_box.write("p.toml", '[needs]\nread = ["a"]\nexecute = [{ resource = "cat", arguments = ["a"] }]')
+    result, seen, denials = watched(user_box, "cat a; cat a a; ls", "-p", "p.toml")
+    assert result.stdout == "text\n"
+    assert ("grant", "read", "a") in seen
+    assert sorted(os.path.basename(each["resource"]) for each in denials) == ["cat", "ls"]
+
+
+def test_a_sub_agent_is_watched_and_its_parent_is_not_told_what_exists(user_box):
+    user_box.write("given", "text\n")
+    user_box.write("withheld", "text\n")
+    script = "capwrap run --read given --execute cat -- cat given withheld 2>&1"
+    result, seen, denials = watched(user_box, script, "--delegate")
+    assert seen >= {("grant", "read", "given"), ("deny", "read", "withheld")}
+    assert "capwrap:" not in result.stdout
+    assert f"{user_box.workspace}/withheld" in [each["resource"] for each in denials]
+
+
+def test_odd_arguments_fail_as_they_would_unwatched(user_box):
+    user_box.symlink("loop", "loop")
+    user_box.write("odd.py", ODD)
+    result, seen, _ = watched(user_box, "/usr/bin/python3 odd.py")
+    assert succeeded(result) == "EFAULT ENAMETOOLONG ELOOP EBADF ENOTDIR\n"
+    assert ("grant", "created", "caf\udce9\n") in seen
+
+
+ODD = """
+import ctypes, errno, os
+libc, codes = ctypes.CDLL(None, use_errno=True), []
+for folder, path in [(-100, ctypes.c_void_p(-1)), (-100, b"x" * 9000), (-100, b"loop"), (99, b"x"), (1, b"x")]:
+    libc.openat(folder, path, 0)
+    codes.append(errno.errorcode[ctypes.get_errno()])
+print(*codes)
+open(b"caf\\xe9\\n", "w")
+"""
+
+
+@pytest.mark.parametrize(("column", "arch"), [(0, pyseccomp.Arch.X86_64), (1, pyseccomp.Arch.AARCH64)])
+def test_the_numbers_of_the_watched_calls_are_libseccomps(column, arch):
+    known = {name: pyseccomp.resolve_syscall(arch, name) for name in file_calls.CALLS if name != "fchmodat2"}
+    assert {name: file_calls.CALLS[name][column] for name in known} == {
+        name: number if number >= 0 else None for name, number in known.items()
+    }
