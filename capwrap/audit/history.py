@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 from capwrap.audit import reading, sets
 from capwrap.audit.sets import Held, Record
+from capwrap.authority import scopes
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.records import Capability
+from capwrap.authority.resources import TOOL
 
 _PARTS_OF_A_SET = ("capability", "forbid")
 
@@ -83,7 +85,15 @@ class Moment(NamedTuple):
     seq: int
     time: float
     held: Held
-    labels: dict[str, str]  # those that it carried, each with its source
+    labels: dict[str, set[str]]  # those that it carried, each with its sources
+
+    def carried_to(self, sink: str) -> list[str]:
+        """What came from one host alone may go back to it."""
+        return [
+            label
+            for label, sources in self.labels.items()
+            if not all(scopes.covers("connect", source, sink) for source in sources) or sink.startswith(TOOL)
+        ]
 
 
 def load(path: str) -> History:
@@ -133,16 +143,16 @@ def well_formed(path: str) -> Iterator[None]:
         raise CapwrapError(f"{path}: a record lacks a field or has a wrong one ({error!r})") from None
 
 
-def _labels(history: History, worker: Worker, seq: int) -> dict[str, str]:
+def _labels(history: History, worker: Worker, seq: int) -> dict[str, set[str]]:
     """An agent shares its labels with its sub-agents and peers."""
     *_, head = worker.bounds()
     circle = [each for each in history.workers if head in each.bounds()]
-    labels: dict[str, str] = {}
+    labels: dict[str, set[str]] = {}
     for record in sorted(
         (r for each in circle for r in each.records("label", "unlabel")), key=lambda r: r["seq"]
     ):
         if record["seq"] <= seq and record["kind"] == "label":
-            labels[record["label"]] = record["source"]
+            labels.setdefault(record["label"], set()).add(record["source"])
         elif record["seq"] <= seq:
             labels.pop(record["label"], None)
     return labels

@@ -7,11 +7,8 @@ from typing import Any
 import click
 
 from capwrap.authority.records import Constraints
-<<<<<<< HEAD
 from capwrap.cli import hindsight
-=======
 from capwrap.cli.flows import Flows
->>>>>>> main
 from capwrap.cli.shared import (
     examples,
     json_option,
@@ -39,23 +36,24 @@ from capwrap.supervisor.prepare import Prepared, prepare, warnings
 @json_option
 @click.option("--graph", is_flag=True, help="Print the states, workers and flows as Mermaid.")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND]")
-<<<<<<< HEAD
 def explain(
-    options: Options, session: str | None, at: int | None, as_json: bool, command: tuple[str, ...]
+    options: Options,
+    session: str | None,
+    at: int | None,
+    as_json: bool,
+    graph: bool,
+    command: tuple[str, ...],
 ) -> None:
-    """Show the derived capabilities. Each comes with its origin and what enforces it. Runs nothing."""
-    if moment := hindsight.recall(session, at, options, bool(command)):
-        hindsight.explain(moment, as_json)
-        return
-    account = _account(prepare(request(options, command)))
-=======
-def explain(options: Options, as_json: bool, graph: bool, command: tuple[str, ...]) -> None:
     """Show the derived capabilities. Each comes with its origin and what enforces it. Runs nothing."""
     if graph and as_json:
         raise click.UsageError("choose one of --graph and --json")
+    if graph and session is not None:
+        raise click.UsageError("choose one of --graph and --session")
+    if moment := hindsight.recall(session, at, options, bool(command)):
+        hindsight.explain(moment, as_json)
+        return
     prepared = prepare(request(options, command))
     account, flows = _account(prepared), Flows(prepared)
->>>>>>> main
     if as_json:
         show_json(account | flows.account())
         return

@@ -8,16 +8,12 @@ from typing import Any
 
 import click
 
-<<<<<<< HEAD
 from capwrap.audit import archive, narration, reading
+from capwrap.audit.family import Family, is_worker_of
 from capwrap.audit.selection import Selection
 from capwrap.authority import units
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.records import ACTIONS
-=======
-from capwrap.audit import narration, reading
-from capwrap.audit.family import Family, is_worker_of
->>>>>>> main
 from capwrap.cli.shared import complete_path, examples, remark, show
 from capwrap.supervisor.prepare import store_of
 
@@ -27,7 +23,6 @@ from capwrap.supervisor.prepare import store_of
 )
 @click.argument("session", required=False, metavar="[SESSION|FILE]", shell_complete=complete_path)
 @click.option("--json", "as_json", is_flag=True, help="Print the records as JSON Lines.")
-<<<<<<< HEAD
 @click.option("-f", "--follow", is_flag=True, help="Go on until the session ends.")
 @click.option("--denied", is_flag=True, help="Only denials.")
 @click.option("--kind", multiple=True, metavar="KIND", help="Only records of this kind; repeatable.")
@@ -38,19 +33,13 @@ from capwrap.supervisor.prepare import store_of
 )
 @click.option("--since", type=click.IntRange(0), default=0, metavar="SEQ", help="Only from this record on.")
 def log(session: str | None, as_json: bool, follow: bool, **filters: Any) -> None:
-    """Show a session's ledger; with no argument, the latest."""
-    path, selection = store_of(os.environ).find(session), Selection(**filters)
-    for line, record in (reading.follow if follow else reading.read)(path):
-        if not selection.takes(record):
-=======
-def log(session: str | None, as_json: bool) -> None:
     """Show a session's ledger; with no argument, the latest. A sub-agent's id shows its own part."""
     path = store_of(os.environ).find(session)
     family = Family(session if session and is_worker_of(path, session) else None)
-    for line, record in reading.read(path):
+    selection = Selection(**filters)
+    for line, record in (reading.follow if follow else reading.read)(path):
         family.note(record)
-        if not family.is_wanted(record):
->>>>>>> main
+        if not (family.is_wanted(record) and selection.takes(record)):
             continue
         if not as_json:
             show(narration.line(family.with_chain(record)))

@@ -2,16 +2,12 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import click
 
-<<<<<<< HEAD
 from capwrap.audit.history import Moment
-from capwrap.audit.label_store import LabelStore
-=======
->>>>>>> main
 from capwrap.authority import flow
 from capwrap.authority.advice import advice, flag_for
 from capwrap.authority.host import Host
@@ -19,19 +15,15 @@ from capwrap.authority.mediator import Mediator, Verdict
 from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import is_path, lineage, nearest, within
 from capwrap.brokers.mcp import paths
-<<<<<<< HEAD
 from capwrap.cli import hindsight
-=======
 from capwrap.cli.flows import carried_at_launch
->>>>>>> main
 from capwrap.cli.shared import complete_path, examples, json_option, request, run_options, show, show_json
 from capwrap.profile import naming
 from capwrap.profile.options import Options
 from capwrap.profile.programs import DEFAULT_PATH
 from capwrap.profile.service_schema import CredentialSpec
 from capwrap.supervisor.net_authority import deciding_act
-from capwrap.supervisor.prepare import prepare, store_of
-from capwrap.supervisor.taint import Taint
+from capwrap.supervisor.prepare import prepare
 
 
 class _Scene(NamedTuple):
@@ -40,6 +32,7 @@ class _Scene(NamedTuple):
     env: Mapping[str, str]
     credentials: Mapping[str, CredentialSpec]
     now: float
+    labels: Callable[[str], Iterable[str]]  # those that would be carried to a sink
 
 
 @click.command(
@@ -68,15 +61,9 @@ def why(
     named = naming.resource_named(action, resource, host, scene.env)
     action, deciding = deciding_act(mediator, scene.credentials, now, action, named.resource, named.arguments)
     named = named._replace(resource=deciding)
-<<<<<<< HEAD
-    labels = _carried(moment, action, deciding) if moment else ()
+    labels = scene.labels(deciding) if flow.is_sink(action, deciding) else ()
     requested = mediator.candidate(action, named.resource, named.arguments, labels)
     verdict = mediator.judge(requested, now, moment.held.spent if moment else (), paths.real)
-=======
-    labels = carried_at_launch(prepared) if flow.is_sink(action, named.resource) else ()
-    requested = mediator.candidate(action, named.resource, named.arguments, labels)
-    verdict = mediator.judge(requested, now, real=paths.real)
->>>>>>> main
     if as_json:
         show_json(mediator.decision(requested, verdict, now).to_dict())
     else:
@@ -89,7 +76,14 @@ def why(
 def _as_launched(options: Options) -> _Scene:
     prepared = prepare(request(options))
     task = prepared.task
-    return _Scene(prepared.first, task.host, task.env, task.services.credentials, time.time())
+    return _Scene(
+        prepared.first,
+        task.host,
+        task.env,
+        task.services.credentials,
+        time.time(),
+        lambda _: carried_at_launch(prepared),
+    )
 
 
 def _as_recorded(moment: Moment) -> _Scene:
@@ -102,14 +96,9 @@ def _as_recorded(moment: Moment) -> _Scene:
         for each in first.records("mint")
     }
     env = {"PATH": os.environ.get("PATH", DEFAULT_PATH)}
-    return _Scene(moment.held.mediator, hindsight.host_of(moment), env, credentials, moment.time)
-
-
-def _carried(moment: Moment, action: str, resource: str) -> list[str]:
-    sources = flow.joined(*({source: frozenset([label])} for label, source in moment.labels.items()))
-    taint = Taint(sources, LabelStore(store_of(os.environ).root, moment.worker.opening["task_id"]))
-    taint.labels = moment.labels
-    return taint.carried(action, resource)
+    return _Scene(
+        moment.held.mediator, hindsight.host_of(moment), env, credentials, moment.time, moment.carried_to
+    )
 
 
 def _advice(action: str, resource: str, verdict: Verdict, host: Host) -> Iterator[str]:

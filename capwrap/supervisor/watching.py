@@ -1,6 +1,6 @@
 """One sandbox's watcher, wired to its books. Imported only under `--watch`.
 
-What it sees goes past the mediator's own tally: it is no evidence at the gate, and sets off no fallback.
+What it sees is for the operator alone: it is no evidence at the gate.
 """
 
 import os

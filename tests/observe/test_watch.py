@@ -53,7 +53,7 @@ def test_the_suggested_flags_turn_the_refusals_into_uses(user_box):
     assert (succeeded(result), denials, (out / "new").exists()) == ("made up\n", [], True)
 
 
-def test_watching_changes_no_outcome_and_sets_off_no_fallback(user_box):
+def test_watching_changes_no_outcome_and_gives_the_gate_no_evidence(user_box):
     user_box.write("hidden", "made up\n")
     user_box.write(
         "p.toml", 'extends = ["default"]\n[forbid]\nread = ["hidden"]\n[expand]\nread = ["../outside"]'

@@ -17,6 +17,8 @@ from capwrap.kernel import file_calls as calls
 
 CHANGES = ("created", "modified", "replaced", "deleted")
 _ON_THE_FOLDER = ("created", "replaced", "deleted")  # these take write of the folder too
+_READING = (calls.LOOK, calls.ENTER, calls.READ, calls.EXECUTE)
+_SEALED = (resources.PRIVATE_PROC, resources.PRIVATE_ETC, resources.PRIVATE_GIT, resources.PRIVATE_CAPWRAP)
 
 
 class Surroundings(NamedTuple):
@@ -37,6 +39,8 @@ def outcome(tid: int, intent: str, sight: Sight, policy: Policy, around: Surroun
     path, mode = sight.path, sight.mode
     is_held = any(policy.covering("read", path))
     if place := _private(tid, intent, sight, around, is_held):
+        if intent not in _READING and place in _SEALED:  # no grant would change that
+            return None
         return _on(place, intent, path, mode, policy) if mode or _can_create(intent) else None
     if not mode and not (is_held and not policy.forbidding("read", path)):
         return _absent(intent, path, policy, around)
@@ -54,9 +58,7 @@ def _private(tid: int, intent: str, sight: Sight, around: Surroundings, is_held:
         return around.made[made]
     if is_held or not (place := nearest(path, around.places)):
         return resources.PRIVATE_DEV if sight.mode and not is_held and within(path, "/dev") else None
-    if intent in (calls.LOOK, calls.ENTER, calls.READ, calls.EXECUTE) or not (
-        sight.mode or _can_create(intent)
-    ):
+    if intent in _READING or not (sight.mode or _can_create(intent)):
         return around.places[place] if sight.mode else None
     # The folders on the way to a grant are read-only, and stand for the host's.
     flags = mount_flags(tid, path if stat.S_ISDIR(sight.mode) else parent(path))
