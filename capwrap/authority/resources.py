@@ -31,6 +31,11 @@ DEVICE_NAMES = (*DEVICES, "pts", "ptmx", "fd", "stdin", "stdout", "stderr")
 
 CONTROL_SOCKET = "/run/capwrap/control"
 
+# Where a path that was granted above the ceiling is mounted. A symlink leads there from the path itself.
+ANNEX_DATA = "/run/capwrap/approved/data"
+ANNEX_PROGRAMS = "/run/capwrap/approved/programs"
+_ANNEXES = (ANNEX_DATA + "/", ANNEX_PROGRAMS + "/")
+
 CREDENTIAL = "credential:"
 WORKER = "worker:"
 TOOL = "tool:"
@@ -89,6 +94,13 @@ def nearest(path: str, trees: Container[str]) -> str | None:
         if above in trees:
             return above
     return None
+
+
+def unannexed(path: str) -> str:
+    """The host's name for a path inside a session."""
+    if path.startswith(_ANNEXES):
+        return path.removeprefix(ANNEX_DATA if path.startswith(_ANNEXES[0]) else ANNEX_PROGRAMS)
+    return path
 
 
 def handle(name: str, path: str) -> str:

@@ -66,6 +66,10 @@ def notify_on_change(folder: int) -> None:
     fcntl.fcntl(folder, fcntl.F_NOTIFY, fcntl.DN_CREATE | fcntl.DN_DELETE | fcntl.DN_MULTISHOT)
 
 
+def remove_watch(inotify: int, number: int) -> None:
+    call("inotify_rm_watch", inotify, number)
+
+
 class Alarm:
     """A signal for this process at a moment on the boot clock, unless the `with` block is left first."""
 

@@ -16,10 +16,12 @@ _NUMBERS = {
     "pidfd_open": 434,
     "close_range": 436,
     "openat2": 437,
+    "pidfd_getfd": 438,
     "mount_setattr": 442,
     "landlock_create_ruleset": 444,
     "landlock_add_rule": 445,
     "landlock_restrict_self": 446,
+    "tgkill": 131 if os.uname().machine == "aarch64" else 234,
     "seccomp": 277 if os.uname().machine == "aarch64" else 317,
 }
 

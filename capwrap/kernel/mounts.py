@@ -24,6 +24,7 @@ MNT_DETACH = 0x2
 UMOUNT_NOFOLLOW = 0x8
 RESOLVE_NO_XDEV = 0x1
 RESOLVE_NO_SYMLINKS = 0x4
+_ESCAPES = ((b"\\040", b" "), (b"\\011", b"\t"), (b"\\012", b"\n"), (b"\\134", b"\\"))
 
 
 def open_path(base: int, path: str, flags: int = os.O_PATH, resolve: int = 0) -> int:
@@ -96,10 +97,37 @@ def pivot_into(tree: int) -> None:
     os.chdir("/")
 
 
-def mount_points(proc_self: int) -> list[str]:
-    """Every mount point in the caller's namespace, given a descriptor of its folder in /proc."""
+def pivot_over(old: int, new: int, root: int) -> None:
+    """Put the tree `new` beneath the mount `old`, and move to it every cwd that is at `old`'s root.
+
+    pivot_root does that for the caller's root, so `old` is made the root meanwhile; `root` is the real one.
+    """
+    move_mount(new, old, "a tree's successor")
+    try:
+        os.fchdir(old)
+        os.chroot(".")
+        os.fchdir(new)
+        call("pivot_root", ".", ".")
+    finally:
+        os.fchdir(root)
+        os.chroot(".")
+
+
+class MountEntry:
+    __slots__ = ("id", "point")
+
+    def __init__(self, id: int, point: str) -> None:
+        self.id, self.point = id, point
+
+
+def mount_table(proc_self: int) -> list[MountEntry]:
+    """Every mount in the caller's namespace, given a descriptor of its folder in /proc."""
     with open(os.open("mountinfo", os.O_RDONLY, dir_fd=proc_self), "rb") as file:
-        points = [line.split(b" ")[4] for line in file]
-    for escaped, plain in ((b"\\040", b" "), (b"\\011", b"\t"), (b"\\012", b"\n"), (b"\\134", b"\\")):
-        points = [point.replace(escaped, plain) for point in points]
-    return [os.fsdecode(point) for point in points]
+        rows = [line.split(b" ", 5) for line in file]
+    return [MountEntry(int(row[0]), _unescaped(row[4])) for row in rows]
+
+
+def _unescaped(point: bytes) -> str:
+    for escaped, plain in _ESCAPES if b"\\" in point else ():
+        point = point.replace(escaped, plain)
+    return os.fsdecode(point)

@@ -72,6 +72,10 @@ def pidfd_send_signal(pidfd: int, number: int) -> None:
     call("pidfd_send_signal", pidfd, number, None, 0)
 
 
+def pidfd_getfd(pidfd: int, fd: int) -> int:
+    return call("pidfd_getfd", pidfd, fd, 0)
+
+
 def memfd_create(name: str) -> int:
     return call("memfd_create", name, MFD_CLOEXEC)
 

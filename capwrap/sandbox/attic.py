@@ -43,6 +43,7 @@ class Attic:
         mounts.mount_setattr(self.root, "/", MOUNT_ATTR_RDONLY)
 
     def attach_proc(self, proc: int) -> None:
+        self.proc = proc
         self.attach(proc, self.root, "/proc")
         for name in ["keys", *(_ROOT_ONLY.split() if os.getuid() == 0 else ())]:
             if os.access(name, os.F_OK, dir_fd=proc):
@@ -59,14 +60,57 @@ class Attic:
 
     def keep(self, tree: int, folder: bool) -> str:
         """Attach `tree` out of sight, and return its name in the attic."""
-        self._slots += 1
-        name = str(self._slots)
+        name = self.new_name().removeprefix(f"{_ATTIC}/")
         if folder:
             os.mkdir(f"{_ATTIC}/{name}", 0, dir_fd=self.skeleton)
         else:
             os.mknod(f"{_ATTIC}/{name}", stat.S_IFREG, dir_fd=self.skeleton)
         self.attach(tree, self.folder, name)
         return name
+
+    def new_name(self) -> str:
+        """A free path in the attic, from the skeleton's root."""
+        self._slots += 1
+        return f"{_ATTIC}/{self._slots}"
+
+    def point(self, name: str) -> str:
+        """What /proc calls a mount in the attic."""
+        return f"/{_ATTIC}/{name}"
+
+    def discard(self, name: str, flags: int = 0) -> None:
+        mounts.umount(self.folder, name, name, flags)
+        try:
+            os.rmdir(f"{_ATTIC}/{name}", dir_fd=self.skeleton)
+        except NotADirectoryError:
+            os.unlink(f"{_ATTIC}/{name}", dir_fd=self.skeleton)
+
+    def disarm(self, name: str) -> None:
+        tree = mounts.open_path(self.folder, name)
+        try:
+            mounts.mount_setattr(tree, name, INERT | MOUNT_ATTR_RDONLY, recursive=True)
+        finally:
+            os.close(tree)
+
+    def swap_for_room(self, name: str) -> str:
+        """Put an empty, closed folder at `name`, with every cwd that was there. Returns the tree's new name."""
+        old, room = mounts.open_path(self.folder, name), self.mask(folder=True)
+        mounts.pivot_over(old, room, self.root)
+        name = self.keep(old, True)
+        os.close(old)
+        os.close(room)
+        return name
+
+    def take_over(self, room: str, tree: int) -> None:
+        """Put `tree` in the place of a waiting room, and of every cwd in it."""
+        old = mounts.open_path(self.folder, room)
+        mounts.pivot_over(old, tree, self.root)
+        os.close(old)
+        mounts.umount(self.folder, room, room, mounts.MNT_DETACH)
+
+    def link(self, target: str) -> int:
+        """A detached mount of a symlink."""
+        os.symlink(target, name := self.new_name(), dir_fd=self.skeleton)
+        return clone(self.skeleton, name, recursive=False)
 
     def mask(self, folder: bool) -> int:
         return clone(self.folder, "folder" if folder else "file", recursive=False)

@@ -13,21 +13,23 @@ from capwrap.kernel import landlock, mounts
 from capwrap.kernel.mounts import MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY
 from capwrap.sandbox import nodes, rules
 from capwrap.sandbox.attic import INERT, Attic, identity
-from capwrap.sandbox.layout import ON_HOST, ON_SKELETON, Handle, Plan
+from capwrap.sandbox.layout import ON_HOST, ON_SKELETON, ON_SPARE, Handle, Plan
+from capwrap.sandbox.skeleton import Skeleton
 
 _STREAMS = ("stdin", "stdout", "stderr")
 _MEMORY_DEVICES = 1  # the major number of /dev/null and its kin
 _PTY_MASTER = os.makedev(5, 2)
 
 
-def open_handle(attic: Attic, handle: Handle) -> int:
+def open_handle(attic: Attic, handle: Handle, names: list[str]) -> int:
+    """The name of its mount in the attic is added to `names`."""
     (tree,) = attic.clone_from_host([handle.path])
     if tree is None:
         raise CapwrapError(f"--fd {handle.name}: {handle.path} has gone")
     mounts.mount_setattr(
         tree, handle.path, INERT | (0 if handle.writable else MOUNT_ATTR_RDONLY), recursive=True
     )
-    name = attic.keep(tree, handle.folder)
+    names.append(name := attic.keep(tree, handle.folder))
     os.close(tree)
     flags = os.O_RDWR | os.O_APPEND if handle.writable and not handle.folder else os.O_RDONLY
     try:
@@ -77,10 +79,12 @@ def _reopen_device(attic: Attic, fd: int) -> int | None:
         return None
 
 
-def build_ruleset(attic: Attic, plan: Plan, stdio: list[int], abi: int) -> int:
+def build_ruleset(attic: Attic, skeleton: Skeleton, plan: Plan, stdio: list[int], abi: int) -> int:
     ruleset = landlock.Ruleset(abi)
-    for rule in plan.rules:
-        if rule.where == ON_SKELETON:
+    for rule in sorted(plan.rules, key=lambda rule: rule.where == ON_SPARE):
+        if rule.where == ON_SPARE:
+            fd = skeleton.spare(rule.path)
+        elif rule.where == ON_SKELETON:
             fd = nodes.make_folders(attic.skeleton, rule.path)
         else:
             fd = mounts.open_path(attic.host if rule.where == ON_HOST else attic.root, rule.path)

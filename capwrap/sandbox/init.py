@@ -15,6 +15,7 @@ from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import NoReturn
 from capwrap.kernel import events, landlock, mounts, namespaces, process, seccomp
 from capwrap.sandbox.attic import INERT
+from capwrap.sandbox.freezer import Freezer
 from capwrap.sandbox.link import Command, Link, describe
 
 _OWN_PROCESSES = 2  # the keeper and init count against the same limit
@@ -144,7 +145,10 @@ def _tend(keeper: Link, pid: int, children: int) -> int:
         if keeper.fileno() in ready:
             if not (message := keeper.receive()):
                 return 128 + signal.SIGKILL
-            _pass_on(pid, **message[1])
+            if message[0] == "freeze":
+                _hold_still(keeper)
+            else:
+                _pass_on(pid, **message[1])
         events.read_signals(children)
         while (changed := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
             if changed[0] != pid:
@@ -153,6 +157,18 @@ def _tend(keeper: Link, pid: int, children: int) -> int:
                 code = os.waitstatus_to_exitcode(changed[1])
                 return code if code >= 0 else 128 - code
             keeper.send("stopped", {"number": os.WSTOPSIG(changed[1])})
+
+
+def _hold_still(keeper: Link) -> None:
+    """Nothing is reaped meanwhile, so no pid changes hands and no stop is taken for job control."""
+    freezer, kind = Freezer(), "freeze"
+    while kind == "freeze":
+        freezer.freeze()
+        keeper.send("done")
+        if not (message := keeper.receive()):
+            raise CapwrapError("the sandbox's keeper was killed")
+        kind = message[0]
+    keeper.send("done", {"held": freezer.thaw()})
 
 
 def _pass_on(pid: int, number: int, from_terminal: bool) -> None:

@@ -18,16 +18,22 @@ from capwrap.authority.hints import Any, NoReturn
 from capwrap.kernel import events, mounts, namespaces, process
 from capwrap.sandbox import descriptors, init
 from capwrap.sandbox.attic import Attic, clone
+from capwrap.sandbox.eviction import Eviction
 from capwrap.sandbox.layout import Plan
 from capwrap.sandbox.link import Command, Link, Message, describe
 from capwrap.sandbox.news import News
 from capwrap.sandbox.tree import Tree
 from capwrap.sandbox.watch import Watch
 
+_ROUSE_AGAIN = 0.05  # seconds
 _NO_NAMESPACES = (
     "this host does not let this user make namespaces ({}). In a container, or under Ubuntu's AppArmor "
     "restriction, they must be allowed first; `capwrap doctor` says how"
 )
+
+
+class _Exited(Exception):
+    """The command ended, or was told to, in the middle of a change."""
 
 
 def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoReturn:
@@ -44,6 +50,8 @@ def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoR
         supervisor.send("forked", {}, [pidfd := process.pidfd_open(init_pid)])
         os.close(pidfd)
         last_words = _Keeper(supervisor, brokers, to_init, news).serve()
+    except _Exited as exited:
+        last_words = "exited", exited.args[0]
     except BaseException as error:
         last_words = "failed", {"message": describe(error)}
     try:
@@ -90,10 +98,11 @@ class _Keeper:
         self._attic = Attic()
         (proc,) = self._hear_init("ready")[2]
         self._attic.attach_proc(proc)
-        self._tree = Tree(self._attic)
+        self._eviction = Eviction(self._attic, self._ask_init, self._announce)
+        self._tree = Tree(self._attic, self._eviction)
         self._watch = Watch(self._attic, self._tree)
         self._changes = events.signalfd([signal.SIGIO])
-        self._timer = -1
+        self._timer = self._lapse = -1
         self._poll = select.poll()
         for fd in (supervisor.fileno(), brokers.fileno(), to_init.fileno(), self._changes):
             self._poll.register(fd, select.POLLIN)
@@ -106,7 +115,9 @@ class _Keeper:
             for fd, ready in self._poll.poll():
                 if fd == self._timer:
                     return "exited", {"expired": True}
-                if fd == self._changes:
+                if fd == self._lapse:
+                    self._rouse_supervisor()
+                elif fd == self._changes:
                     events.read_signals(fd)
                     self._mend()
                 elif fd == self._brokers.fileno():
@@ -122,12 +133,20 @@ class _Keeper:
                     return "exited", {"code": 128 + signal.SIGKILL}
                 else:
                     self._obey(*message)
+                    break  # what else was ready may have been dealt with
 
     def _obey(self, kind: str, body: dict[str, Any], fds: list[int]) -> None:
         if kind == "signal":
             self._init.send(kind, body)
             return
-        if kind == "apply":
+        if kind == "lapse":
+            if self._lapse < 0:
+                self._lapse = events.timerfd(0)
+                self._poll.register(self._lapse, select.POLLIN)
+            events.set_timer(self._lapse, body["moment"])
+        elif kind == "apply":
+            if events.read_signals(self._changes):
+                self._mend()
             self._tree.apply(Plan.from_dict(body))
             self._watch.follow_plan()
             self._mend()
@@ -145,8 +164,7 @@ class _Keeper:
             if kind == "socket":
                 fd = _socket.socket(*body["arguments"]).detach()
             elif kind == "handle":
-                (handle,) = (each for each in self._tree.plan.handles if each.name == body["name"])
-                fd = descriptors.open_handle(self._attic, handle)
+                fd = self._open_handle(body["name"])
             elif kind == "place":
                 fd = clone(self._attic.root, body["path"], recursive=False)
             elif (fd := self._attic.listeners.pop(body["path"], -1)) < 0:
@@ -160,9 +178,11 @@ class _Keeper:
     def _start(self, command: Command, fds: list[int]) -> dict[str, Any]:
         plan = self._tree.plan
         stdio = descriptors.adopt_stdio(self._attic, fds[:3])
-        handed = stdio + [descriptors.open_handle(self._attic, handle) for handle in plan.handles]
+        handed = stdio + [self._tree.open_handle(handle) for handle in plan.handles]
         if command.landlock_abi:
-            handed.append(descriptors.build_ruleset(self._attic, plan, stdio, command.landlock_abi))
+            handed.append(
+                descriptors.build_ruleset(self._attic, self._tree.skeleton, plan, stdio, command.landlock_abi)
+            )
         handed += fds[3:]
         os.setsid()  # out of reach of the terminal's job control, so that the deadline holds
         self._timer = events.timerfd(command.deadline)
@@ -170,7 +190,37 @@ class _Keeper:
         self._init.send("start", command._asdict(), [self._attic.namespace, *handed])
         for fd in handed:
             os.close(fd)
+        self._eviction.started = True
         return self._hear_init("done")[1]
+
+    def _open_handle(self, name: str) -> int:
+        for handle in self._tree.plan.handles:
+            if handle.name == name:
+                try:
+                    return self._tree.open_handle(handle)
+                except CapwrapError:
+                    break
+        raise OSError(errno.EACCES, "")  # it has been revoked meanwhile, or the host refuses it
+
+    def _rouse_supervisor(self) -> None:
+        """Only the supervisor can derive what is left after a lapse, so it may not stay stopped past one."""
+        with open(os.open(f"proc/{os.getppid()}/stat", os.O_RDONLY, dir_fd=self._attic.host), "rb") as file:
+            if file.read().rpartition(b") ")[2].startswith(b"T"):
+                os.kill(os.getppid(), signal.SIGCONT)
+        events.set_timer(self._lapse, events.boot_time() + _ROUSE_AGAIN)
+
+    def _ask_init(self, kind: str) -> dict[str, Any]:
+        self._init.send(kind)
+        while (message := self._hear_init("done", "stopped", "exited"))[0] == "stopped":
+            self._news.tell(*message[:2])
+        if message[0] == "exited":
+            raise _Exited(message[1])
+        return message[1]
+
+    def _announce(self, holders: dict[int, str]) -> None:
+        self._supervisor.send("holders", {"holders": list(holders.items())})
+        if not (message := self._supervisor.receive()) or message[0] != "named":
+            raise _Exited({"code": 128 + signal.SIGKILL})
 
     def _mend(self) -> None:
         for path, exposed in self._watch.mend():

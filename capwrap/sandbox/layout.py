@@ -11,12 +11,14 @@ MASK = "mask"  # an object that nobody may open
 HOME = "home"  # the stored private home
 TMPFS = "tmpfs"
 SOCKET = "socket"  # a Unix socket on which the supervisor listens
+LINK = "link"  # a symlink into the annex, mounted over a file
 DEVICE = "device"
 DEVPTS = "devpts"
 
 # Where a Landlock rule finds its inode.
 ON_HOST = "host"
 ON_SKELETON = "skeleton"
+ON_SPARE = "spare"  # a folder of the skeleton that is seen only while something is mounted in it
 INSIDE = "inside"
 
 
@@ -26,7 +28,7 @@ class Mount(NamedTuple):
     folder: bool = True
     writable: bool = False
     executable: bool = False
-    source: str = ""  # the store of a HOME, or the size of a TMPFS
+    source: str = ""  # the store of a HOME, the size of a TMPFS, or the target of a LINK
 
 
 class Rule(NamedTuple):

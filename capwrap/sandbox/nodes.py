@@ -8,6 +8,8 @@ import os
 import stat
 from collections.abc import Callable
 
+from capwrap.kernel import mounts
+
 
 def make_folders(base: int, path: str) -> int:
     """Make `path` beneath the folder `base`, and open it."""
@@ -59,6 +61,19 @@ def make_link(base: int, path: str, target: str) -> None:
         os.close(parent)
 
 
+def remove_link(base: int, path: str, target: str) -> None:
+    above, _, name = path.rpartition("/")
+    try:
+        parent = mounts.open_path(base, above)
+        try:
+            if os.readlink(name, dir_fd=parent) == target:
+                os.unlink(name, dir_fd=parent)
+        finally:
+            os.close(parent)
+    except OSError:  # the agent has put something of its own there
+        pass
+
+
 def write_file(base: int, path: str, text: str) -> None:
     mode = 0o755 if text.startswith("#!") else 0o644
     above, _, name = path.rpartition("/")
@@ -86,5 +101,11 @@ def _clear(parent: int, name: str, suits: Callable[[int], bool]) -> int | None:
         return None
     if suits(found.st_mode):
         return found.st_mode
+    if found.st_mode == stat.S_IFDIR:  # a mount point whose grant has gone
+        try:
+            os.rmdir(name, dir_fd=parent)
+            return None
+        except OSError:
+            pass
     os.rename(name, f"{name[:100]}.moved-{found.st_ino}", src_dir_fd=parent, dst_dir_fd=parent)
     return None

@@ -46,13 +46,15 @@ class _Rights(NamedTuple):
 
 
 def plan(ceiling: Sequence[Policy], current: Policy, host: Host) -> Plan:
-    """Plan `current`. The ceiling holds every state that the task can reach, the current one included."""
+    """Plan `current`. The ceiling is the same throughout a session, and `current` may lie outside it."""
+    is_foreseen = current in ceiling
+    states = ceiling if is_foreseen else [*ceiling, current]
     places = private_places(host)
-    boundaries = _boundaries(ceiling, host, places)
+    boundaries = _boundaries(states, host, places)
     mounts = _private_mounts(current, host, places)
     shown = [path for path, rights in boundaries.items() if any(each.visible for each in rights)]
     skeletons = _skeletons(shown, host, mounts)
-    state = ceiling.index(current)
+    state = states.index(current)
     for path in sorted({*boundaries, *skeletons}):
         rights = boundaries[path][state] if path in boundaries else None
         _place(mounts, path, rights, path in skeletons, host)
@@ -67,7 +69,7 @@ def plan(ceiling: Sequence[Policy], current: Policy, host: Host) -> Plan:
         mounts[inside.package] = Mount(inside.package, BIND, source=inside.source)
         mounts[inside.socket] = Mount(inside.socket, SOCKET, folder=False)
     links = {**host.links, **DEVICE_LINKS}
-    return Plan(
+    planned = Plan(
         dict(sorted(mounts.items())),
         {
             path: links[path]
@@ -75,10 +77,15 @@ def plan(ceiling: Sequence[Policy], current: Policy, host: Host) -> Plan:
             if path not in mounts and outer(mounts, path).kind not in (BIND, MASK)
         },
         host.files,
-        _pins(ceiling, [*boundaries, *places], host),
+        _pins(states, [*boundaries, *places], host),
         _handles(current, host),
         landlock_rules(ceiling, host, places, [path for path in mounts if mounts[path].kind == SOCKET]),
     )
+    if is_foreseen:
+        return planned
+    from capwrap.sandbox.annex import annexed
+
+    return annexed(planned, current)
 
 
 def private_places(host: Host) -> dict[str, str]:
@@ -117,9 +124,11 @@ def _boundaries(
     programs = {capability.resource for capability in held if capability.action == "execute"}
     nothing = (_Rights(),) * len(ceiling)
     found = dict.fromkeys(["/", *places], nothing)
-    for path in sorted((named | host.libraries) & host.folders.keys()):
+    for path in sorted((named | host.libraries | {host.workspace}) & host.folders.keys()):
         rights = tuple(_rights(policy, path, host, programs) for policy in ceiling)
-        if rights != found[nearest(path, found) or "/"]:
+        # A working directory can follow only from the root of one mount to the root of the next.
+        comes_and_goes = path == host.workspace and len({each.visible for each in rights}) > 1
+        if comes_and_goes or rights != found[nearest(path, found) or "/"]:
             found[path] = rights
     return {path: rights for path, rights in found.items() if rights is not nothing}
 

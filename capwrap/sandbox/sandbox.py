@@ -82,7 +82,17 @@ class Sandbox:
     def apply(self, plan: Plan) -> list[dict[str, Any]]:
         """Return once the mounts hold `plan` and nothing else, with each process that had to be ended."""
         self._link.send("apply", plan.to_dict())
-        return list(self._await_reply().get("ended", ()))
+        ended = []
+        while holders := self._await_reply().get("holders"):  # each is still there, and frozen
+            from capwrap.sandbox.naming import name_of
+
+            ended += [{"pid": pid, "name": name_of(pid), "held": held} for pid, held in holders]
+            self._link.send("named")
+        return ended
+
+    def expect_lapse(self, moment: float) -> None:
+        """Have this process continued if it is stopped at that moment on the boot clock; 0 is never."""
+        self._link.send("lapse", {"moment": moment})
 
     def start(self, command: Command, stdio: list[int]) -> int:
         """Start the command. Returns the errno of its execve, or 0."""
@@ -112,7 +122,7 @@ class Sandbox:
                 os.close(self._init)
 
     def _await_reply(self) -> dict[str, Any]:
-        while (event := self._receive())[0] != "done":
+        while (event := self._receive())[0] not in ("done", "holders"):
             self.backlog.append(event)
             if event[0] == "exited":
                 raise CapwrapError("the session has ended")

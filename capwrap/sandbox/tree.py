@@ -1,80 +1,94 @@
-"""The sandbox's mounts, brought from one plan to the next."""
+"""The sandbox's mounts, brought from one plan to the next.
 
-import errno
+A leaf that goes is simply unmounted. For anything more, the processes are frozen, each affected mount is
+moved to the attic, and the new tree is put together from those that stay. Working directories at the root
+of a mount that goes are moved to a waiting room, and from there to its successor.
+"""
+
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.resources import nearest, parent, within
+from capwrap.authority.resources import nearest, parent, unannexed, within
 from capwrap.kernel import mounts
-from capwrap.kernel.mounts import MOUNT_ATTR_NODEV, MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY
-from capwrap.sandbox import nodes
-from capwrap.sandbox.attic import Attic, clone, identity
-from capwrap.sandbox.changes import changes
-from capwrap.sandbox.layout import (
-    BIND,
-    DEVICE,
-    DEVPTS,
-    EMPTY,
-    HOME,
-    MASK,
-    ON_SKELETON,
-    SKELETON,
-    SOCKET,
-    TMPFS,
-    Mount,
-    Plan,
-)
+from capwrap.kernel.mounts import MOUNT_ATTR_NOEXEC, MOUNT_ATTR_RDONLY
+from capwrap.sandbox import descriptors, holders, inotify, nodes
+from capwrap.sandbox.attic import Attic, identity
+from capwrap.sandbox.changes import Changes, changes
+from capwrap.sandbox.eviction import Eviction, succeeds
+from capwrap.sandbox.holders import Claim
+from capwrap.sandbox.layout import BIND, EMPTY, HOME, SKELETON, TMPFS, Handle, Mount, Plan
+from capwrap.sandbox.skeleton import Skeleton
+from capwrap.sandbox.sources import BATCH, Sources, attributes
 
-_BATCH = 200  # clones held open at once
+_WITH_DATA = (BIND, HOME, TMPFS)  # a reference to any other kind gives nothing away
 
 
 class Tree:
-    def __init__(self, attic: Attic) -> None:
+    def __init__(self, attic: Attic, eviction: Eviction) -> None:
         self.plan = EMPTY
-        self._attic = attic
+        self.skeleton = Skeleton(attic)
+        self._attic, self._eviction, self._sources = attic, eviction, Sources(attic)
         self._attached: dict[str, tuple[int, int]] = {}
-        self._parked: dict[str, list[str]] = {}  # superseded mounts that were still in use, by their path
+        self._late: dict[str, str] = {}
+        self._handles: dict[Handle, list[str]] = {}  # their mounts in the attic
+        # These three are by the host's path.
+        self._parked: dict[str, list[str]] = {}  # superseded mounts that were still in use
         self._adrift: set[str] = set()  # paths with a superseded mount that cannot be taken back
         self._pinned: dict[str, tuple[int, int] | None] = {}
 
     def apply(self, plan: Plan) -> None:
-        """Any error leaves the mounts half changed, and must end the session."""
-        old, steps = self.plan, changes(self.plan, plan)
-        for mount in steps.narrow:
-            if mount.path in self._adrift:
-                raise CapwrapError(
-                    f"{mount.path} was replaced while open, and its old file cannot be revoked"
-                )
-            self._set_rights(mount, widening=False)
-        for mount in steps.remove:
-            self._remove(mount)
-        self.plan = plan
-        for path, text in plan.files.items():
-            if old.files.get(path) != text:
-                nodes.write_file(self._attic.skeleton, path, text)
+        """Any error leaves the mounts half changed and the processes frozen, and must end the session."""
+        old, steps = self.plan, changes(self.plan, plan, self._late)
+        kept = set(steps.carry.values())
+        going = [mount for mount in steps.lift if mount.path not in kept]
+        handles = [handle for handle in self._handles if handle not in plan.handles]
+        self._narrow(steps, going)
+        for handle in handles:
+            self._destroy(dict.fromkeys(self._handles.pop(handle), handle.path))
+        for path in (unannexed(mount.path) for mount in going):
+            self._destroy(dict.fromkeys(self._parked.pop(path, ()), path))
+        vacated = [mount.path for mount in steps.lift]
+        covers = [each for each in self._drop_leaves(steps, plan) if old.outer(each.path).kind == BIND]
+        carried, rooms = self._lift(steps)
+        self._withdraw_links(old, plan)
+        self.plan, self._late = plan, steps.late
+        self.skeleton.clear(old, plan, vacated)
+        self.skeleton.furnish(old, plan)
         self.pin()
-        self.add(steps.add)
+        self.add(steps.add, carried, rooms)
+        for name in rooms.values():  # with no successor, such a directory is left as if it had been deleted
+            self._attic.discard(name, mounts.MNT_DETACH)
         for mount in steps.widen:
             self._set_rights(mount, widening=True)
-        for path in plan.links.keys() - old.links.keys():
+        for path in (path for path in plan.links if plan.links[path] != old.links.get(path)):
             self._make_link(path)
+        self._unwatch(going, handles)
+        self._eviction.thaw(had_to_hold=bool(covers))
+
+    def open_handle(self, handle: Handle) -> int:
+        return descriptors.open_handle(self._attic, handle, self._handles.setdefault(handle, []))
 
     def attached(self, path: str) -> tuple[int, int] | None:
         """The device and inode that were mounted at `path`."""
         return self._attached.get(path)
 
-    def add(self, wanted: list[Mount]) -> None:
+    def add(
+        self, wanted: list[Mount], carried: Mapping[str, str] = {}, rooms: dict[str, str] | None = None
+    ) -> None:
         """Attach mounts, parents first. A tree with children is built in the attic, then moved in whole."""
         paths = {mount.path for mount in wanted}
         parents = {self.plan.outer(mount.path).path for mount in wanted}
         staged: dict[str, int] = {}
         absent: set[str] = set()
-        for mount, source in self._sources(wanted):
+        for mount, source in self._sources.of(wanted, self.plan, carried):
             if source is None or nearest(mount.path, absent):
                 absent.add(mount.path)
-            elif mount.path in parents and self.plan.outer(mount.path).path not in paths:
+                continue
+            if rooms and mount.folder and (room := rooms.pop(unannexed(mount.path), None)):
+                self._attic.take_over(room, source)
+            if mount.path in parents and self.plan.outer(mount.path).path not in paths:
                 self._attic.keep(source, mount.folder)
                 staged[mount.path] = os.dup(source)
             elif top := nearest(mount.path, staged):
@@ -84,13 +98,15 @@ class Tree:
         for path, tree in staged.items():
             self._attach(self.plan.mounts[path], tree, self._attic.root, "")
             os.close(tree)
+        for path in carried.keys() - self._attached.keys():  # its place has gone, so no later change finds it
+            self._destroy({carried[path]: unannexed(path)})
 
     def pin(self) -> None:
         """Make each pinned path a mount point in the attic. It then cannot be renamed, yet is no boundary."""
         host = self._attic.host
         due = [path for path in self.plan.pins if self._pinned.get(path) != identity(host, path)]
-        for at in range(0, len(due), _BATCH):
-            batch = due[at : at + _BATCH]
+        for at in range(0, len(due), BATCH):
+            batch = due[at : at + BATCH]
             for path, tree in zip(batch, self._attic.clone_from_host(batch), strict=True):
                 if tree is not None:
                     found = os.fstat(tree)
@@ -105,80 +121,119 @@ class Tree:
         """Unbind a file that the host has replaced. If it is in use, keep it for a later revocation."""
         if mount.path not in self._attached:
             return
-        try:
-            self._unmount(mount.path)
-        except OSError as error:
-            if error.errno != errno.EBUSY:
-                raise
-            self._park(mount)
+        if not succeeds(lambda: self._unmount(mount.path)) and (name := self._park(mount)):
+            self._parked.setdefault(unannexed(mount.path), []).append(name)
         del self._attached[mount.path]
 
-    def _park(self, mount: Mount) -> None:
-        stale = mounts.open_path(self._attic.root, mount.path)
+    def _narrow(self, steps: Changes, going: list[Mount]) -> None:
+        for mount in (*going, *(was for was, _ in steps.narrow)):
+            if (path := unannexed(mount.path)) in self._adrift:
+                raise CapwrapError(f"{path} was replaced while open, and its old file cannot be revoked")
+        for was, mount in steps.narrow:
+            self._eviction.insist(
+                lambda mount=mount: self._set_rights(mount, widening=False),  # type: ignore[misc]
+                lambda mount=mount: self._claim(mount, holders.WRITE),  # type: ignore[misc]
+            )
+            if was.executable and not mount.executable:
+                self._eviction.clear(self._claim(mount, holders.RUN))
+        for path, under in steps.unrun:
+            ids = self._claim(self.plan.mounts[under], holders.REACH).mounts
+            part = under + path[len(unannexed(under)) :]
+            self._eviction.clear(Claim(dict.fromkeys(ids, path), holders.REACH, part))
+        for mount in going:
+            if mount.kind == TMPFS and mount.path in self._attached:
+                self._sources.remember(mount.path)
+
+    def _drop_leaves(self, steps: Changes, plan: Plan) -> list[Mount]:
+        """Unmount what can go at once, with nothing frozen and nothing uncovered. Returns the rest."""
+        lifted = {mount.path for mount in steps.lift}
+        if not steps.carry and not any(
+            path in plan.mounts or self.plan.outer(path).path in lifted for path in lifted
+        ):
+            for path in lifted & self._attached.keys():
+                if succeeds(lambda path=path: self._unmount(path)):  # type: ignore[misc]
+                    del self._attached[path]
+        return [mount for mount in steps.lift if mount.path in self._attached]
+
+    def _lift(self, steps: Changes) -> tuple[dict[str, str], dict[str, str]]:
+        """Clear the places that change. Returns the attic's names for carried mounts and waiting rooms."""
+        lifted = [mount for mount in steps.lift if mount.path in self._attached]
+        if not lifted:
+            return {}, {}
+        self._eviction.freeze()
+        destination = {old: new for new, old in steps.carry.items()}
+        going = {each.path for each in lifted if each.path not in destination and each.kind == BIND}
+        covered = going & {self.plan.outer(mount.path).path for mount in lifted}
+        ids = {
+            id: path for each in covered for id, path in self._claim(self.plan.mounts[each]).mounts.items()
+        }
+        self._eviction.clear(Claim(ids, holders.INNER))  # before anything in them is uncovered
+        carried, rooms, doomed = {}, {}, {}
+        for mount in lifted:
+            name, path = self._park(mount), unannexed(mount.path)
+            del self._attached[mount.path]
+            if name and mount.path in destination:
+                carried[destination[mount.path]] = name
+            elif name:
+                if mount.folder:
+                    rooms[path], name = name, self._attic.swap_for_room(name)
+                if mount.kind in _WITH_DATA:
+                    doomed[name] = path
+                else:
+                    self._attic.discard(name, mounts.MNT_DETACH)
+        self._destroy(doomed)
+        return carried, rooms
+
+    def _destroy(self, doomed: Mapping[str, str]) -> None:
+        """Unmount trees in the attic, each given with the path that it showed."""
+        busy = {name: path for name, path in doomed.items() if not self._discards(name)}
+        if not busy:
+            return
+        points = {self._attic.point(name): path for name, path in busy.items()}
+        table = [each for each in mounts.mount_table(self._attic.proc_self) if nearest(each.point, points)]
+        claim = Claim({each.id: points[nearest(each.point, points) or ""] for each in table})
+        # The kernel will not part the host's own mounts from the tree that they came in, so no unmount can
+        # prove such a tree unused. It stays in the attic, read-only, once no process is seen to hold it.
+        locked = {nearest(each.point, points) for each in table if each.point not in points}
+        if locked:
+            self._eviction.clear(claim)
+        for name in busy:
+            act = self._attic.disarm if self._attic.point(name) in locked else self._attic.discard
+            self._eviction.insist(lambda act=act, name=name: act(name), lambda: claim)  # type: ignore[misc]
+
+    def _discards(self, name: str) -> bool:
+        return succeeds(lambda: self._attic.discard(name))
+
+    def _park(self, mount: Mount) -> str | None:
+        """Move a mount to the attic, and return its name there; None if it could only be let go."""
+        self._check_in_place(mount.path)
+        tree = mounts.open_path(self._attic.root, mount.path, os.O_PATH | os.O_NOFOLLOW)
         try:
-            name = self._attic.keep(stale, mount.folder)
-            self._parked.setdefault(mount.path, []).append(name)
+            return self._attic.keep(tree, mount.folder)
         except FileNotFoundError:
-            # The kernel will not move the mount of a deleted name, so it can only be let go. That gives
-            # nothing of the host's away, unless the file lives on under another name.
-            if os.fstat(stale).st_nlink:
-                self._adrift.add(mount.path)
+            # The kernel will not move the mount of a deleted name. Letting it go gives nothing of the
+            # host's away, unless the file lives on under another name.
+            if mount.kind == BIND and os.fstat(tree).st_nlink:
+                self._adrift.add(unannexed(mount.path))
             self._unmount(mount.path, mounts.MNT_DETACH)
+            return None
         finally:
-            os.close(stale)
+            os.close(tree)
 
-    def _sources(self, wanted: list[Mount]) -> Iterator[tuple[Mount, int | None]]:
-        """Each mount with a detached tree that has its rights, valid until the next is asked for."""
-        for at in range(0, len(wanted), _BATCH):
-            batch = wanted[at : at + _BATCH]
-            paths = [mount.source or mount.path for mount in batch if mount.kind in (BIND, HOME, DEVICE)]
-            clones = dict(zip(paths, self._attic.clone_from_host(paths), strict=True))
-            try:
-                for mount in batch:
-                    if mount.kind not in (BIND, HOME, DEVICE):
-                        clones[mount.path] = self._make(mount)
-                    source = clones[mount.source or mount.path if mount.kind in (BIND, HOME) else mount.path]
-                    if source is None and mount.kind == HOME:
-                        raise CapwrapError(f"the private home {mount.source} has gone")
-                    if source is None or not self._is_as_planned(mount, source):
-                        yield mount, None
-                    else:
-                        runs = MOUNT_ATTR_NOEXEC if mount.kind == SKELETON and mount.executable else 0
-                        mounts.mount_setattr(source, mount.path, _attributes(mount), runs, recursive=True)
-                        yield mount, source
-            finally:
-                for source in filter(None, clones.values()):
-                    os.close(source)
+    def _unwatch(self, going: list[Mount], handles: list[Handle]) -> None:
+        gone = {unannexed(mount.path): mount for mount in going if mount.kind in _WITH_DATA}
+        shown = {unannexed(path): mount.kind in _WITH_DATA for path, mount in self.plan.mounts.items()}
+        paths = {*gone, *(handle.path for handle in handles), *(p for p in shown if nearest(p, gone))}
+        shown |= {handle.path: True for handle in self.plan.handles}
 
-    def _make(self, mount: Mount) -> int | None:
-        if mount.kind == TMPFS:
-            size = (
-                {"size": mount.source, "nr_inodes": str(int(mount.source) // 1024 + 1024)}
-                if mount.source
-                else {}
-            )
-            return mounts.new_filesystem(
-                "tmpfs", 0, mode="1777" if mount.path in ("/tmp", "/dev/shm") else "0700", **size
-            )
-        if mount.kind == SOCKET:
-            return self._attic.socket(mount.path)
-        if mount.kind == DEVPTS:
-            return mounts.new_filesystem("devpts", 0, mode="0620", ptmxmode="0666")
-        if mount.kind == MASK:
-            try:
-                found = os.stat(mount.path[1:], dir_fd=self._attic.host, follow_symlinks=False)
-            except (FileNotFoundError, NotADirectoryError):
-                return None
-            return self._attic.mask(stat.S_ISDIR(found.st_mode))
-        nodes.make_mount_point(self._attic.skeleton, mount.path, mount.folder, 0o755)
-        return clone(self._attic.skeleton, mount.path, recursive=False)
+        def is_shown(path: str) -> bool:
+            above = nearest(path, shown) or "/"
+            is_private = above in self.plan.mounts and self.plan.mounts[above].kind != BIND
+            return shown[above] and (above == path or not is_private)
 
-    def _is_as_planned(self, mount: Mount, source: int) -> bool:
-        """A grant of a file must not come to show a folder or a link. Inside a bind, it shows anyway."""
-        if mount.kind != BIND or self.plan.outer(mount.path).kind == BIND:
-            return True
-        mode = os.fstat(source).st_mode
-        return not stat.S_ISLNK(mode) and stat.S_ISDIR(mode) == mount.folder
+        lost = [inotify.Lost(p, *self._sources.origin(p, gone.get(p))) for p in paths if not is_shown(p)]
+        if lost:
+            inotify.unwatch(self._attic, self._eviction, lost, is_shown)
 
     def _attach(self, mount: Mount, tree: int, base: int, base_path: str) -> None:
         above = self.plan.outer(mount.path)
@@ -206,68 +261,51 @@ class Tree:
             finally:
                 os.close(place)
 
-    def _remove(self, mount: Mount) -> None:
-        for name in self._parked.pop(mount.path, ()):
-            mounts.umount(self._attic.folder, name, mount.path)
-        if mount.path not in self._attached:
-            return
-        self._unmount(mount.path)
-        del self._attached[mount.path]
-        if self.plan.outer(mount.path).kind == SKELETON and mount.path not in self.plan.files:
-            self._remove_mount_point(mount)
-
-    def _remove_mount_point(self, mount: Mount) -> None:
-        if not mount.folder:
-            os.unlink(mount.path[1:], dir_fd=self._attic.skeleton)
-        elif not any(within(path, mount.path) for path in self._skeleton_in_use()):
-            try:
-                os.rmdir(mount.path[1:], dir_fd=self._attic.skeleton)
-            except OSError as error:
-                if error.errno != errno.ENOTEMPTY:
-                    raise
-
-    def _skeleton_in_use(self) -> Iterator[str]:
-        """Landlock rules are bound to these folders, so they must stay."""
-        return (rule.path for rule in self.plan.rules if rule.where == ON_SKELETON)
+    def _withdraw_links(self, old: Plan, new: Plan) -> None:
+        """Those in private places; the skeleton sees to its own."""
+        for path in old.links.keys() - new.links.keys():
+            if (above := old.outer(path)).writable and above.path in self._attached:
+                nodes.remove_link(self._attic.root, path, old.links[path])
 
     def _unmount(self, path: str, flags: int = 0) -> None:
+        self._check_in_place(path)
         folder = mounts.open_path(self._attic.root, parent(path))
         try:
-            name = path.rpartition("/")[2]
-            if identity(folder, name) != self._attached[path]:
-                raise CapwrapError(f"the mount at {path} has been moved")
-            mounts.umount(folder, name, path, flags)
+            mounts.umount(folder, path.rpartition("/")[2], path, flags)
         finally:
             os.close(folder)
 
+    def _check_in_place(self, path: str) -> None:
+        if identity(self._attic.root, path) != self._attached[path]:
+            raise CapwrapError(f"the mount at {path} has been moved")
+
+    def _parts(self, mount: Mount) -> Iterator[tuple[int, str]]:
+        """A mount, the host's own mounts inside it, and its superseded selves."""
+        if mount.path in self._attached:
+            self._check_in_place(mount.path)
+            for entry in mounts.mount_table(self._attic.proc_self):
+                if within(entry.point, mount.path) and nearest(entry.point, self.plan.mounts) == mount.path:
+                    yield self._attic.root, entry.point
+        yield from ((self._attic.folder, name) for name in self._parked.get(unannexed(mount.path), ()))
+
+    def _claim(self, mount: Mount, kind: str = holders.ANY) -> Claim:
+        ids = {}
+        for base, path in self._parts(mount):
+            tree = mounts.open_path(base, path)
+            ids[holders.mount_id(self._attic, tree)] = unannexed(mount.path)
+            os.close(tree)
+        return Claim(ids, kind)
+
     def _set_rights(self, mount: Mount, widening: bool) -> None:
-        """Change a mount and the host's own mounts inside it. Read-only fails while a writer is open."""
-        if mount.path not in self._attached:
-            return
-        if identity(self._attic.root, mount.path) != self._attached[mount.path]:
-            raise CapwrapError(f"the mount at {mount.path} has been moved")
-        attributes = _attributes(mount)
-        lifted = (MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOEXEC) & ~attributes if widening else 0
-        points = mounts.mount_points(self._attic.proc_self)
-        targets = [
-            (self._attic.root, path) for path in points if nearest(path, self.plan.mounts) == mount.path
-        ]
-        targets += [(self._attic.folder, name) for name in self._parked.get(mount.path, ())]
-        for base, path in targets:
+        """Read-only fails while a writer is open."""
+        wanted = attributes(mount)
+        lifted = (MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOEXEC) & ~wanted if widening else 0
+        for base, path in self._parts(mount):
             tree = mounts.open_path(base, path)
             try:
-                mounts.mount_setattr(tree, path, attributes, lifted)
+                mounts.mount_setattr(tree, path, wanted, lifted)
             except PermissionError:
                 if not widening:  # what the host itself mounted read-only stays so
                     raise
             finally:
                 os.close(tree)
-
-
-def _attributes(mount: Mount) -> int:
-    return (
-        MOUNT_ATTR_NOSUID
-        | (0 if mount.kind in (DEVICE, DEVPTS) else MOUNT_ATTR_NODEV)
-        | (0 if mount.writable else MOUNT_ATTR_RDONLY)
-        | (0 if mount.executable else MOUNT_ATTR_NOEXEC)
-    )

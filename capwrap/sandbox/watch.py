@@ -6,10 +6,10 @@ mask vanishes and a bound file goes stale. The keeper is signalled of every such
 
 import os
 
-from capwrap.authority.resources import lineage, parent, within
+from capwrap.authority.resources import lineage, parent, unannexed, within
 from capwrap.kernel import events, mounts
 from capwrap.sandbox.attic import Attic, identity
-from capwrap.sandbox.layout import BIND, Mount
+from capwrap.sandbox.layout import BIND, LINK, Mount
 from capwrap.sandbox.tree import Tree
 
 
@@ -27,10 +27,11 @@ class Watch:
             above = plan.outer(mount.path)
             if above.kind == BIND:
                 self._watched.append(mount)
-                self._folders |= {path for path in lineage(parent(mount.path)) if within(path, above.path)}
+                folders = (path for path in lineage(parent(mount.path)) if within(path, above.path))
+                self._folders.update(map(unannexed, folders))
             elif mount.kind == BIND and not mount.folder:
                 self._watched.append(mount)
-                self._folders.add(parent(mount.path))
+                self._folders.add(parent(unannexed(mount.path)))
 
     def mend(self) -> list[tuple[str, bool]]:
         """Each path that was mounted again, and whether the agent had more of it than it should meanwhile."""
@@ -46,8 +47,8 @@ class Watch:
                 self._mount_again(mount)
             except FileNotFoundError:
                 continue
-            if identity(self._attic.host, mount.path):
-                mended.append((mount.path, _protects(mount, plan.outer(mount.path))))
+            if identity(self._attic.host, unannexed(mount.path)):
+                mended.append((unannexed(mount.path), _protects(mount, plan.outer(mount.path))))
         return mended
 
     def _mount_again(self, mount: Mount) -> None:
@@ -70,7 +71,7 @@ class Watch:
                 self._open[path] = fd, current
 
     def _is_broken(self, mount: Mount) -> bool:
-        on_host = identity(self._attic.host, mount.path)
+        on_host = identity(self._attic.host, unannexed(mount.path))
         if self._tree.plan.outer(mount.path).kind != BIND:
             return self._tree.attached(mount.path) != on_host
         if not on_host or (mounted := self._is_mounted(mount.path)) is None:
@@ -94,6 +95,8 @@ class Watch:
 
 
 def _protects(mount: Mount, above: Mount) -> bool:
-    return above.kind == BIND and (
-        mount.kind != BIND or above.writable > mount.writable or above.executable > mount.executable
+    return (
+        above.kind == BIND
+        and mount.kind != LINK
+        and (mount.kind != BIND or above.writable > mount.writable or above.executable > mount.executable)
     )

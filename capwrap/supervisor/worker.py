@@ -159,9 +159,7 @@ class Worker:
         books, ceiling = self.books, self.prepared.ceiling
         with books.lock:
             self.host = merged(self.host, self.bound[0].host, self.bound[1]) if self.bound else self.host
-            planned = plan(
-                ceiling if after.mounted in ceiling else [*ceiling, after.mounted], after.mounted, self.host
-            )
+            planned = plan(ceiling, after.mounted, self.host)
             self.taint.hold(
                 books.ledger, self.id, books.mediator.mounted, after.mounted, self.host.home_store
             )
@@ -267,7 +265,8 @@ class Worker:
             self._timer = events.timerfd(0)
             self.supervisor.loop.add(self._timer, self._lapse)
         if self._timer >= 0:
-            events.set_timer(self._timer, moment - self.prepared.boot_offset if moment else 0)
+            events.set_timer(self._timer, due := moment - self.prepared.boot_offset if moment else 0)
+            self.sandbox.expect_lapse(due)
 
     def _lapse(self) -> None:
         events.set_timer(self._timer, 0)

@@ -58,14 +58,17 @@ MAY_SEND: dict[tuple[str, str], dict[str, Form]] = {
     (SERVER, CALLER): {},
     (CALLER, SUPERVISOR): {"launch": Form(4), "signal": Form()},
     (SUPERVISOR, CALLER): dict.fromkeys(("started", "refused", "finished"), Form()),
-    (SUPERVISOR, KEEPER): {"apply": Form(), "start": Form(4), "signal": Form(), "end": Form()},
+    (SUPERVISOR, KEEPER): {
+        "start": Form(4),
+        **dict.fromkeys(("apply", "named", "lapse", "signal", "end"), Form()),
+    },
     (KEEPER, SUPERVISOR): {
         "forked": Form(1),
-        **dict.fromkeys(("done", "failed", "stopped", "restored", "exited"), Form()),
+        **dict.fromkeys(("done", "failed", "holders", "stopped", "restored", "exited"), Form()),
     },
     (BROKER, KEEPER): dict.fromkeys(("socket", "listener", "place", "handle"), Form()),
     (KEEPER, BROKER): {"done": Form(1)},
-    (KEEPER, INIT): {"start": Form(250), "signal": Form()},
+    (KEEPER, INIT): {"start": Form(250), **dict.fromkeys(("signal", "freeze", "thaw"), Form())},
     (INIT, KEEPER): {"ready": Form(1), **dict.fromkeys(("done", "failed", "stopped", "exited"), Form())},
 }
 

@@ -1,0 +1,79 @@
+"""The skeleton's own names, as plans come and go.
+
+A Landlock rule is bound to an inode, so a folder that has one can never be made anew. While such a folder
+should not be seen, it waits in the attic.
+"""
+
+import errno
+import os
+
+from capwrap.authority.resources import lineage, parent
+from capwrap.kernel import mounts
+from capwrap.sandbox import nodes
+from capwrap.sandbox.attic import Attic
+from capwrap.sandbox.layout import EMPTY, ON_SKELETON, ON_SPARE, Plan
+
+
+class Skeleton:
+    def __init__(self, attic: Attic) -> None:
+        self._attic, self._root = attic, attic.skeleton
+        self._stored: dict[str, str] = {}  # where each folder waits, by its path
+
+    def spare(self, path: str) -> int:
+        """Open the folder that will be at `path` whenever the skeleton has one there."""
+        if not self._is_folder(path):
+            path = self._stored[path] = self._attic.new_name()
+        return nodes.make_folders(self._root, path)
+
+    def clear(self, old: Plan, new: Plan, vacated: list[str]) -> None:
+        """Take out the mount points and links that `new` has no use for, and the folders above them."""
+        vacated = [*vacated, *(path for path in old.links if old.links[path] != new.links.get(path))]
+        if old is EMPTY or not (vacated or old.links != new.links):
+            return
+        needed = _folders_for(new) | {*new.files, *new.mounts}
+        for path in sorted(new.links.keys() - old.links.keys()):
+            if self._is_folder(path):
+                self._store(path)
+        spares = {rule.path for rule in new.rules if rule.where == ON_SPARE}
+        needed |= {step for rule in new.rules if rule.where == ON_SKELETON for step in lineage(rule.path)}
+        gone = {step for path in vacated for step in lineage(path)} - needed
+        for path in sorted(gone | (old.links.keys() & vacated), reverse=True):
+            self._remove(path, path in spares)
+
+    def furnish(self, old: Plan, new: Plan) -> None:
+        needed = _folders_for(new) | new.mounts.keys() if self._stored else set()
+        for path in sorted(needed & self._stored.keys()):
+            os.close(nodes.make_folders(self._root, parent(path)))
+            os.rename(self._stored.pop(path), path[1:], src_dir_fd=self._root, dst_dir_fd=self._root)
+        for path, text in new.files.items():
+            if old.files.get(path) != text:
+                nodes.write_file(self._root, path, text)
+
+    def _is_folder(self, path: str) -> bool:
+        try:
+            os.close(mounts.open_path(self._root, path, os.O_PATH | os.O_DIRECTORY))
+        except OSError:
+            return False
+        return True
+
+    def _store(self, path: str) -> None:
+        name = self._stored[path] = self._attic.new_name()
+        os.rename(path[1:], name, src_dir_fd=self._root, dst_dir_fd=self._root)
+
+    def _remove(self, path: str, is_spare: bool) -> None:
+        name = path.rpartition("/")[2]
+        try:
+            folder = mounts.open_path(self._root, parent(path))
+            try:
+                os.unlink(name, dir_fd=folder)
+            except IsADirectoryError:
+                self._store(path) if is_spare else os.rmdir(name, dir_fd=folder)
+            finally:
+                os.close(folder)
+        except OSError as error:  # the name was on another mount, or is a folder that something else needs
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY):
+                raise
+
+
+def _folders_for(plan: Plan) -> set[str]:
+    return {step for path in (*plan.mounts, *plan.links, *plan.files) for step in lineage(parent(path))}
