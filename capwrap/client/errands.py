@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from capwrap.authority.errors import NOT_FOUND, NOT_PERMITTED, CapwrapError
 from capwrap.authority.hints import Any
+from capwrap.authority.resources import unannexed
 from capwrap.authority.text import inert
 from capwrap.client import calls
 
@@ -32,7 +33,7 @@ def say(line: str) -> None:
 
 def cwd() -> str:
     try:
-        return os.getcwd()
+        return unannexed(os.getcwd())
     except OSError:
         return ""
 
@@ -70,27 +71,31 @@ def open_once(path: str, mode: str, command: list[str]) -> int:
     try:
         if mode == "write" and stat.S_ISREG(os.fstat(fd).st_mode):
             os.ftruncate(fd, 0)
-        if not command:
-            _copy(*((0, fd) if number else (fd, 1)))
-            return 0
-        return _run_with(command, fd, number)
-    finally:
+        if command:
+            return _run_with(command, fd, number)
+        _copy(*((0, fd) if number else (fd, 1)))
         os.close(fd)
+        return 0
+    finally:
         channel.stop_sending()
         channel.receive()  # which returns once the handle is revoked
 
 
 def _run_with(command: list[str], fd: int, number: int) -> int:
+    """Closes `fd` before it waits, so that a revocation ends the command alone."""
     import subprocess
 
     streams: dict[str, Any] = {} if stat.S_ISDIR(os.fstat(fd).st_mode) else {("stdin", "stdout")[number]: fd}
     try:
-        code: int = subprocess.call(
+        child = subprocess.Popen(
             command, pass_fds=[fd], env={**os.environ, "CAPWRAP_FD_FILE": str(fd)}, **streams
         )
     except OSError as error:
         say(f"{command[0]}: {error.strerror}")
         return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_PERMITTED
+    finally:
+        os.close(fd)
+    code: int = child.wait()
     return code if code >= 0 else 128 - code
 
 

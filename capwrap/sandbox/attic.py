@@ -92,7 +92,7 @@ class Attic:
             os.close(tree)
 
     def swap_for_room(self, name: str) -> str:
-        """Put an empty, closed folder at `name`, with every cwd that was there. Returns the tree's new name."""
+        """Put a closed folder at `name`, with every cwd that was there. Returns the tree's new name."""
         old, room = mounts.open_path(self.folder, name), self.mask(folder=True)
         mounts.pivot_over(old, room, self.root)
         name = self.keep(old, True)

@@ -56,7 +56,7 @@ class Freezer:
 def _settle(pids: list[int] | None) -> set[int]:
     """Wait for the processes, or for all, and return those that have stopped.
 
-    A thread that waits in the kernel, as in vfork, does not stop. A signal of its own meets it on the way out.
+    A thread that waits in the kernel, as in vfork, does not stop. Its own signal meets it on the way out.
     """
     told: set[int] = set()
     deadline = time.monotonic() + _PATIENCE

@@ -59,7 +59,7 @@ class Census:
     def outside(self, pid: int) -> int | None:
         """The pid by which the keeper, and the operator, know a process."""
         if self._outside is None:
-            self._outside, ours = {}, os.stat("1/ns/pid", dir_fd=self._proc).st_ino
+            self._outside, ours = {}, os.stat("ns/pid_for_children", dir_fd=self._attic.proc_self).st_ino
             for name in filter(str.isdecimal, _list(self._attic.host, "proc")):
                 try:
                     if os.stat(f"proc/{name}/ns/pid", dir_fd=self._attic.host).st_ino == ours:

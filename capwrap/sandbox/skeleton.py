@@ -31,14 +31,14 @@ class Skeleton:
         if old is EMPTY or not (vacated or old.links != new.links):
             return
         needed = _folders_for(new) | {*new.files, *new.mounts}
-        for path in sorted(new.links.keys() - old.links.keys()):
-            if self._is_folder(path):
-                self._store(path)
         spares = {rule.path for rule in new.rules if rule.where == ON_SPARE}
         needed |= {step for rule in new.rules if rule.where == ON_SKELETON for step in lineage(rule.path)}
         gone = {step for path in vacated for step in lineage(path)} - needed
         for path in sorted(gone | (old.links.keys() & vacated), reverse=True):
             self._remove(path, path in spares)
+        for path in sorted(new.links.keys() - old.links.keys()):
+            if self._is_folder(path):
+                self._store(path)
 
     def furnish(self, old: Plan, new: Plan) -> None:
         needed = _folders_for(new) | new.mounts.keys() if self._stored else set()

@@ -65,20 +65,18 @@ def test_a_path_is_granted_to_a_running_command_and_revoked(box, session):
 
 
 @pytest.mark.parametrize("state", ["reading", "none"])
-def test_a_revocation_that_an_open_file_would_outlive_ends_the_session(box, session, state):
+def test_a_command_whose_open_file_would_outlive_a_revocation_is_ended(box, session, state):
     inside, move = session
     assert move("writing") == OK
     inside.do("held = open('../outside/file', 'a')")
-    command = inside.processes()["command"]
-    assert "busy" in move(state)
-    assert not command.is_running()
-    assert inside.process.wait(10) == 125
+    pid = inside.processes()["command"].pid
+    assert move(state) == OK
+    assert inside.process.wait(10) == 137
+    assert [record["pid"] for record in records(box, "ended")] == [pid]
 
 
-@pytest.mark.parametrize(("old", "refusal"), [("deleted", ""), ("renamed", "busy"), ("linked", "be revoked")])
-def test_an_open_file_that_the_host_replaced_stops_a_revocation_if_it_still_has_a_name(
-    box, session, old, refusal
-):
+@pytest.mark.parametrize(("old", "reply", "code"), [("deleted", OK, 0), ("renamed", OK, 137), ("linked", "be revoked", 125)])
+def test_an_open_file_that_the_host_replaced_is_revoked_too_if_it_still_has_a_name(box, session, old, reply, code):
     inside, move = session
     file = box.outside / "file"
     assert move("file") == OK
@@ -87,7 +85,9 @@ def test_an_open_file_that_the_host_replaced_stops_a_revocation_if_it_still_has_
         (os.rename if old == "renamed" else os.link)(file, box.outside / "backup")
     os.replace(box.write(box.outside / "draft", "second"), file)
     assert eventually(lambda: inside.text(file) == "second")
-    assert (refusal or OK) in move("none")
+    assert reply in move("none")
+    inside.process.communicate(timeout=10)
+    assert inside.process.returncode == code
 
 
 def test_with_a_full_ledger_a_grant_is_refused_and_a_revocation_goes_ahead(box, session):

@@ -6,6 +6,8 @@ import signal
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from capwrap.authority.resources import unannexed
+
 from capwrap.kernel.process import pidfd_open, pidfd_send_signal
 
 _DELETED = " (deleted)"
@@ -35,8 +37,8 @@ def look(pid: int) -> Process:
 
 
 def program(pid: int) -> str:
-    """The path of the file that it runs, as the sandbox spells it."""
-    path = os.readlink(link := f"/proc/{pid}/exe")
+    """The path of the file that it runs, as capabilities spell it."""
+    path = unannexed(os.readlink(link := f"/proc/{pid}/exe"))
     return path.removesuffix(_DELETED) if path.endswith(_DELETED) and not os.stat(link).st_nlink else path
 
 
