@@ -22,8 +22,8 @@ class Skeleton:
     def spare(self, path: str) -> int:
         """Open the folder that will be at `path` whenever the skeleton has one there."""
         if not self._is_folder(path):
-            path = self._stored[path] = self._attic.new_name()
-        return nodes.make_folders(self._root, path)
+            self._stored[path] = self._attic.new_name()
+        return nodes.make_folders(self._root, self._stored.get(path, path))
 
     def clear(self, old: Plan, new: Plan, vacated: list[str]) -> None:
         """Take out the mount points and links that `new` has no use for, and the folders above them."""

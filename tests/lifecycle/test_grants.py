@@ -27,7 +27,9 @@ def test_a_file_in_an_expand_folder_is_granted_alone_and_in_its_own_place(box, f
 
 @pytest.mark.parametrize("needs", ["", 'needs.read = ["."]'])
 @pytest.mark.parametrize("granted", ["src/a.py", "src", "."])
-def test_a_write_that_a_person_approves_above_the_ceiling_works_until_the_state_ends(user_box, needs, granted):
+def test_a_write_that_a_person_approves_above_the_ceiling_works_until_the_state_ends(
+    user_box, needs, granted
+):
     box = user_box
     file, other = box.write("src/a.py", "a"), box.write("b.py", "b")
     box.write(".env", "secret")

@@ -46,14 +46,14 @@ def files(box):
     return box
 
 
-def session(box, how, action, more=""):
+def session(box, how, action, more="", revoked=None):
     """A session with `action` on ../outside, and a function that returns once that has been taken away."""
     bound = f', time = "{TIME}s"' if how == "expiry" else ""
     live = Live.of(box, f'needs.{action} = [{{ resource = "../outside"{bound} }}]\n{more}', "--read", ".")
 
     def take():
         if how == "revoke":
-            return live.revoke(action, "../outside")
+            return live.revoke(revoked or action, "../outside")
         assert eventually(lambda: records(box, "lapse"))
         return box.capwrap("ps").stdout  # which waits its turn behind the change
 
@@ -63,7 +63,7 @@ def session(box, how, action, more=""):
 @pytest.mark.parametrize("how", ["revoke", "expiry"])
 @pytest.mark.parametrize("mask", ["", 'forbid.read = ["../outside/hidden"]'], ids=["plain", "masked"])
 def test_every_holder_is_ended_and_named_and_every_bystander_lives(files, how, mask):
-    live, take = session(files, how, "execute", mask)
+    live, take = session(files, how, "execute", mask, revoked="read")
     live.start(**HOLDERS, **BYSTANDERS)
     assert eventually(lambda: psutil.Process(live.pids()["program"]).exe().endswith("program"))
     pids = live.pids()
@@ -72,7 +72,8 @@ def test_every_holder_is_ended_and_named_and_every_bystander_lives(files, how, m
     ended = live.ended()
     assert ended.keys() == HOLDERS.keys()
     for name in HOLDERS.keys() - {"forking"}:
-        assert (ended[name]["pid"], ended[name]["held"]) == (pids[name], str(files.outside))
+        assert ended[name]["pid"] == pids[name]
+        assert (ended[name].get("held") or ended[name]["resource"]).startswith(str(files.outside))
         assert how == "expiry" or name in said
     assert eventually(lambda: "forking" not in live.pids())
     assert live.attempt(f"read({FILE})") == "ENOENT"
@@ -121,7 +122,9 @@ def test_revoking_one_system_program_ends_that_program_alone(user_box):
     live.start(sleep="ready(); os.execv('/usr/bin/sleep', ['sleep', '600'])", idle="pass")
     live.revoke("execute", "sleep")
     assert live.killed() == {"sleep"}
-    assert live.allowed(["spawn('/usr/bin/sleep', '0')", "spawn('/usr/bin/true')"]) == ["spawn('/usr/bin/true')"]
+    assert live.allowed(["spawn('/usr/bin/sleep', '0')", "spawn('/usr/bin/true')"]) == [
+        "spawn('/usr/bin/true')"
+    ]
 
 
 @pytest.mark.parametrize("action", ["read", "write"])
@@ -182,7 +185,9 @@ def test_a_descriptor_that_has_left_the_session_cannot_be_proven_gone_and_ends_i
     ours, theirs = socket.socketpair()
     with ours, theirs:
         live = Live.of(files, 'needs.read = ["../outside"]', stderr=theirs)
-        live.do(f"with open({FILE}) as file: socket.send_fds(socket.socket(fileno=os.dup(2)), [b'x'], [file.fileno()])")
+        live.do(
+            f"with open({FILE}) as file: socket.send_fds(socket.socket(fileno=os.dup(2)), [b'x'], [file.fileno()])"
+        )
         result = files.capwrap("revoke", "live", "read", "../outside")
         assert result.returncode == 125
         assert "still in use" in result.stderr

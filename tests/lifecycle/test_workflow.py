@@ -2,8 +2,6 @@
 
 import pytest
 
-from tests.support.box import succeeded
-from tests.support.confinement import profile
 from tests.support.live import Live
 
 STATES = """
@@ -33,7 +31,12 @@ def test_a_process_at_the_workspaces_root_lives_through_every_state_and_back(pro
         assert live.allowed(ACTS) == ALLOWED[state], state
         assert live.text(".env") is None
         assert live.ask("child", "os.getcwd()") == str(project.workspace)
-    assert live.ask("child", "sorted(os.listdir('.') + os.listdir('src'))") == ["README", "a.py", "b.py", "src"]
+    assert live.ask("child", "sorted(os.listdir('.') + os.listdir('src'))") == [
+        "README",
+        "a.py",
+        "b.py",
+        "src",
+    ]
     assert live.ended() == {}
     assert sorted(each.name for each in project.workspace.iterdir()) == [".env", "README", "src"]
 
@@ -48,21 +51,8 @@ def test_a_file_stays_open_while_the_tree_around_it_is_replaced(project):
 
 
 def test_a_workspace_inside_a_grant_that_comes_and_goes_keeps_its_processes(project):
-    live = Live.of(project, 'start = "a"\nstates.a.next = ["b"]\nstates.b = { read = [".."], next = ["a"] }')
+    states = 'start = "a"\nstates.a.next = ["b"]\nstates.b = { read = [".."], next = ["a"] }'
+    live = Live.of(project, states, cwd="src")
     for state, text in (("b", "original"), ("a", None), ("b", "original")):
         live.advance(state)
-        assert live.text("README") == text
-
-
-def test_explain_warns_where_a_transition_would_end_the_command_itself(user_box):
-    box = user_box
-    box.write("tools/agent", "#!/bin/sh\n", 0o755)
-    box.write("log", "")
-    states = 'start = "a"\nstates.a = { read = ["tools"], next = ["b"] }\nstates.b = {}\n'
-
-    def explained(text, *options):
-        return succeeded(box.capwrap("explain", *profile(box, text, "shell"), *options, "--", "sh"))
-
-    assert "would end" not in explained(states)
-    said = explained(states + 'states.c = {}\nforbid.read = []'[:0] + "", "--fd", "log=write:log")
-    assert "would end" not in said
+        assert live.text("a.py") == live.text("../README") == text

@@ -75,8 +75,12 @@ def test_a_command_whose_open_file_would_outlive_a_revocation_is_ended(box, sess
     assert [record["pid"] for record in records(box, "ended")] == [pid]
 
 
-@pytest.mark.parametrize(("old", "reply", "code"), [("deleted", OK, 0), ("renamed", OK, 137), ("linked", "be revoked", 125)])
-def test_an_open_file_that_the_host_replaced_is_revoked_too_if_it_still_has_a_name(box, session, old, reply, code):
+@pytest.mark.parametrize(
+    ("old", "reply", "code"), [("deleted", OK, 0), ("renamed", OK, 137), ("linked", "be revoked", 125)]
+)
+def test_an_open_file_that_the_host_replaced_is_revoked_too_if_it_still_has_a_name(
+    box, session, old, reply, code
+):
     inside, move = session
     file = box.outside / "file"
     assert move("file") == OK

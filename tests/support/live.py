@@ -1,5 +1,6 @@
 """A running session whose authority a test changes through the real commands, and programs that hold things."""
 
+import contextlib
 import json
 import shlex
 
@@ -104,7 +105,15 @@ class Live(Puppet):
 
     def pids(self):
         """The session's processes by name, as the operator sees them."""
-        return {each.name(): each.pid for each in psutil.Process(self.process.pid).children(recursive=True)}
+        found = {}
+        for each in psutil.Process(self.process.pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found[each.name()] = each.pid
+        return found
 
     def ended(self):
-        return {record["name"]: record for record in records(self.box, "ended") if "name" in record}
+        return {
+            record.get("name")
+            or record["resource"].rpartition("/")[2]: record  # the exec broker's have no name
+            for record in records(self.box, "ended")
+        }
