@@ -34,7 +34,8 @@ CONTROL_SOCKET = "/run/capwrap/control"
 # Where a path that was granted above the ceiling is mounted. A symlink leads there from the path itself.
 ANNEX_DATA = "/run/capwrap/approved/data"
 ANNEX_PROGRAMS = "/run/capwrap/approved/programs"
-_ANNEXES = (ANNEX_DATA + "/", ANNEX_PROGRAMS + "/")
+ANNEX_TREES, ANNEX_FILES = "/trees", "/files"  # in each
+_ANNEXES = tuple(f"{a}{b}/" for a in (ANNEX_DATA, ANNEX_PROGRAMS) for b in (ANNEX_TREES, ANNEX_FILES))
 
 CREDENTIAL = "credential:"
 WORKER = "worker:"
@@ -99,7 +100,7 @@ def nearest(path: str, trees: Container[str]) -> str | None:
 def unannexed(path: str) -> str:
     """The host's name for a path inside a session."""
     if path.startswith(_ANNEXES):
-        return path.removeprefix(ANNEX_DATA if path.startswith(_ANNEXES[0]) else ANNEX_PROGRAMS)
+        return next(path[len(annex) - 1 :] for annex in _ANNEXES if path.startswith(annex))
     return path
 
 

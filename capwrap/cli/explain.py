@@ -18,6 +18,7 @@ from capwrap.cli.shared import (
 )
 from capwrap.profile import logins
 from capwrap.profile.options import Options
+from capwrap.supervisor.foresight import self_endings
 from capwrap.supervisor.prepare import Prepared, prepare, warnings
 
 
@@ -71,6 +72,7 @@ def _account(prepared: Prepared) -> dict[str, Any]:
         "hosts": task.services.mappings,
         "unenforced_guards": list(enforcement.unenforced_guards),
         "warnings": warnings(prepared)
+        + list(self_endings(prepared))
         + [
             f"the private home keeps a login in {path}, which the agent can read"
             for path in logins.kept_in(task.host.home_store)

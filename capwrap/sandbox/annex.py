@@ -11,7 +11,9 @@ from capwrap.authority.errors import CapwrapError
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import (
     ANNEX_DATA,
+    ANNEX_FILES,
     ANNEX_PROGRAMS,
+    ANNEX_TREES,
     FILE_ACTIONS,
     lineage,
     nearest,
@@ -47,10 +49,10 @@ def annexed(plan: Plan, current: Policy) -> Plan:
             tops[top] = ANNEX_PROGRAMS if ANNEX_PROGRAMS in (annex, tops.get(top)) else annex
     if tops:
         _check_movable(plan, tops, current)
-        plan = _moved(plan, tops)
+        plan = _moved(plan, {top: annex + ANNEX_TREES for top, annex in tops.items()})
     linked = {}
     for mount, annex in _refused(plan, current):
-        target = annex + unannexed(mount.path)
+        target = annex + ANNEX_FILES + unannexed(mount.path)
         linked[mount.path] = Mount(mount.path, LINK, folder=False, source=target)
         linked[target] = mount._replace(path=target)
     return plan._replace(mounts=dict(sorted({**plan.mounts, **linked}.items()))) if linked else plan

@@ -124,7 +124,7 @@ def _boundaries(
     programs = {capability.resource for capability in held if capability.action == "execute"}
     nothing = (_Rights(),) * len(ceiling)
     found = dict.fromkeys(["/", *places], nothing)
-    for path in sorted((named | host.libraries | {host.workspace}) & host.folders.keys()):
+    for path in sorted((named | host.libraries) & host.folders.keys() | {host.workspace}):
         rights = tuple(_rights(policy, path, host, programs) for policy in ceiling)
         # A working directory can follow only from the root of one mount to the root of the next.
         comes_and_goes = path == host.workspace and len({each.visible for each in rights}) > 1
@@ -160,13 +160,13 @@ def _skeletons(shown: list[str], host: Host, private: dict[str, Mount]) -> set[s
 
 
 def _place(mounts: dict[str, Mount], path: str, rights: _Rights | None, skeleton: bool, host: Host) -> None:
-    above = outer(mounts, path)
+    above, is_folder = outer(mounts, path), host.folders.get(path, True)
     if rights and rights.visible:
-        mount = Mount(path, BIND, host.folders[path], rights.writable, rights.executable)
+        mount = Mount(path, BIND, is_folder, rights.writable, rights.executable)
     elif above.kind == BIND:
         if not rights:
             return
-        mount = Mount(path, SKELETON if skeleton else MASK, host.folders[path])
+        mount = Mount(path, SKELETON if skeleton else MASK, is_folder)
     elif skeleton:
         mount = Mount(path, SKELETON)
     else:

@@ -17,7 +17,7 @@ def test_a_file_in_an_expand_folder_is_granted_alone_and_in_its_own_place(box, f
     box.write(f"{folder}/deep/b.md", "b")
     live = Live.of(box, f'{LAST}expand.write = ["{folder}"]')
     assert live.attempt(f"os.stat('{folder}')") == "ENOENT"
-    assert live.request("write", path)["grant"]
+    assert live.request("write", folder, path)["outcome"] == "allow-narrower"
     live.do(f"write('{path}')")
     assert (path.read_text(), live.value(f"os.path.realpath('{path}')")) == ("changed", str(path))
     assert live.text(f"{folder}/deep/b.md") is None
@@ -81,5 +81,5 @@ def test_programs_approved_above_the_ceiling_run_and_their_neighbours_do_not(use
 
 def test_a_folder_of_system_programs_is_refused_above_the_ceiling_and_the_session_goes_on(user_box):
     live = Live.of(user_box, "", "--execute", "sh", "--execute", user_box.python, extends="base")
-    assert "only at launch" in live.approve("execute", "/usr/sbin").stderr
+    assert "only at launch" in live.approve("execute", "/usr/lib/apt").stderr
     assert live.attempt("spawn('/usr/bin/true')") == "EACCES"

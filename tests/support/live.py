@@ -86,14 +86,15 @@ class Live(Puppet):
         return self.value(f"shell({line!r})")
 
     def revoke(self, action, resource):
-        return succeeded(self.box.capwrap("revoke", "live", action, resource))
+        succeeded(result := self.box.capwrap("revoke", "live", action, resource))
+        return result.stdout + result.stderr
 
     def advance(self, state):
         return succeeded(self.box.capwrap("advance", "live", state))
 
-    def request(self, action, resource):
+    def request(self, action, resource, refused=None):
         """Be refused, and ask the gate with that as evidence. Returns its record."""
-        self.shell(f"capwrap why {action} {shlex.quote(str(resource))}")
+        self.shell(f"capwrap why {action} {shlex.quote(str(refused or resource))}")
         seq = records(self.box, "decision")[-1]["seq"]
         self.shell(f"capwrap request {action} {shlex.quote(str(resource))} --evidence ledger:{seq} --no-wait")
         return records(self.box, "request")[-1]
