@@ -23,7 +23,8 @@ class Skeleton:
         """Open the folder that will be at `path` whenever the skeleton has one there."""
         if not self._is_folder(path):
             self._stored[path] = self._attic.new_name()
-        return nodes.make_folders(self._root, self._stored.get(path, path))
+            os.mkdir(self._stored[path], 0o755, dir_fd=self._root)
+        return mounts.open_path(self._root, self._stored.get(path, path))
 
     def clear(self, old: Plan, new: Plan, vacated: list[str]) -> None:
         """Take out the mount points and links that `new` has no use for, and the folders above them."""
