@@ -37,7 +37,9 @@ def find(survey: Survey) -> Repository | None:
     if back and common:  # a linked worktree
         sound = back.path == dot_git.path and parent(own.path) == f"{common.path}/worktrees"
         return Repository(own, common) if sound else None
-    tree = dict(git_config.read(f"{own.path}/config", survey.home, None)).get("core.worktree")
+    if not (config := survey.find(f"{own.path}/config")).mode:
+        return None
+    tree = dict(git_config.read(config.path, survey.home, None, git_config.DEEPEST)).get("core.worktree")
     sound = bool(tree and survey.find(os.path.join(own.path, tree)).path == survey.workspace)
     return Repository(own, own) if sound else None
 
@@ -93,7 +95,8 @@ def _subfolders(folder: str, survey: Survey) -> list[str]:
 
 
 def _pointer(file: str, survey: Survey, label: str = "") -> Found | None:
-    text = os.fsdecode(peek(file, 4096)).rstrip("\r\n")
+    found = survey.find(file)
+    text = os.fsdecode(peek(found.path, 4096)).rstrip("\r\n") if found.mode else ""
     if not (text and text.startswith(label)):
         return None
     return survey.find(os.path.join(parent(file), text.removeprefix(label).lstrip(" ")))
