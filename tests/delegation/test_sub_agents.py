@@ -201,3 +201,11 @@ def test_log_shows_the_chain_and_finds_a_sub_agent_by_its_id(crew, parent):
     assert "agent/sub" not in shown
     assert {each["session"] for each in crew.records("set", outer)} == {outer, inner}
     succeeded(crew.box.capwrap("verify", inner))
+
+
+def test_revoking_from_the_parent_takes_a_file_that_a_child_has_open(crew, parent):
+    script = "capwrap run sh -c 'exec 3>>src/a.txt; echo ready; read line; echo late >&3'; echo after"
+    session = crew.start(script, *parent, "--name", "top")
+    succeeded(crew.box.capwrap("revoke", "top", "write", "src"))
+    assert crew.go(session)[0] == "after\n"
+    assert (crew.box.workspace / "src/a.txt").read_text() == "shared\n"
