@@ -24,6 +24,7 @@ from capwrap.profile.company_schema import Companion
 from capwrap.profile.options import Options
 from capwrap.profile.task import SERVER, Task
 from capwrap.supervisor import harnessing
+from capwrap.supervisor.foresight import self_endings
 from capwrap.supervisor.prepare import Prepared, prepare, warnings
 
 
@@ -99,6 +100,7 @@ def _account(prepared: Prepared) -> dict[str, Any]:
         "harness_argv": list(launch.argv) if launch.argv != argv else None,
         "unenforced_guards": list(enforcement.unenforced_guards),
         "warnings": warnings(prepared)
+        + list(self_endings(prepared))
         + list(launch.notes)
         + [
             f"the private home keeps a login in {path}, which the agent can read"
