@@ -1,6 +1,6 @@
 """A session's denials and failures, summed up for its result and for stderr. The ledger has every one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from capwrap.authority.advice import advice
 from capwrap.authority.hints import Any
@@ -15,9 +15,11 @@ class Refusals:
         self._workspace = workspace
         self._denials: dict[tuple[str, str], dict[str, Any]] = {}
         self._failures: dict[tuple[str, str], int] = {}
+        self._curable: dict[tuple[str, str], tuple[str, str, Any]] = {}  # the latest act behind each
+        self._cured: set[tuple[str, str]] = set()
 
-    def denied(self, action: str, resource: str, arguments: Any, verdict: Verdict) -> str:
-        """Count a denial, and return what to tell the agent."""
+    def denied(self, action: str, resource: str, arguments: Any, verdict: Verdict, own: bool = True) -> str:
+        """Count a denial, and return what to tell the agent. A sub-agent's is not the session's `own`."""
         flag = advice(action, resource, verdict, self._workspace)
         denial = {"action": action, "resource": resource, "arguments": arguments, "reason": verdict.reason}
         denial |= {"allow": flag or None, "count": 0}
@@ -25,22 +27,29 @@ class Refusals:
             denial["arguments"] = None
         if (key := (_act(denial), verdict.reason)) in self._denials or len(self._denials) < MOST_KEPT:
             self._denials.setdefault(key, denial)["count"] += 1
+            self._cured.discard(key)
+            if own:
+                self._curable[key] = action, resource, arguments
         return f"denied {_act(denial)}: {verdict.reason}{_remedy(denial)}"
+
+    def cure(self, is_allowed: Callable[[str, str, Any], bool]) -> None:
+        self._cured |= {key for key, act in self._curable.items() if is_allowed(*act)}
 
     def failed(self, resource: str, reason: str) -> None:
         if (key := (resource, reason)) in self._failures or len(self._failures) < MOST_SHOWN:
             self._failures[key] = self._failures.get(key, 0) + 1
 
     def denials(self) -> list[dict[str, Any]]:
-        return [dict(denial) for denial in self._denials.values()]
+        return [each | ({"allow": None} if key in self._cured else {}) for key, each in self._denials.items()]
 
     def summary(self, session: str) -> Iterator[str]:
         for (resource, reason), count in self._failures.items():
             yield f"{resource} failed{_times(count)}: {reason}"
-        for denial in self.denials()[:MOST_SHOWN]:
+        standing = [denial for key, denial in self._denials.items() if key not in self._cured]
+        for denial in standing[:MOST_SHOWN]:
             reason = "" if denial["allow"] else f": {denial['reason']}"
             yield f"denied {_act(denial)}{_times(denial['count'])}{reason}{_remedy(denial)}"
-        if len(self._denials) > MOST_SHOWN:
+        if len(standing) > MOST_SHOWN:
             yield f"there were more denials. To see them: capwrap log {session}"
 
 

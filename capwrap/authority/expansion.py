@@ -3,10 +3,11 @@
 It reads the capability that is asked for and the session's own denials. It never reads the agent's prose.
 """
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from capwrap.authority import scopes
+from capwrap.authority import scopes, tools
+from capwrap.authority.mediator import tally_key
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import ALLOWED_BY, CREDENTIAL, FILE_ACTIONS, WORKER, is_path
 from capwrap.authority.workflow import Denial, GateRules, Need
@@ -16,6 +17,7 @@ REQUIRE_HUMAN = "require-human"
 ALLOW_NARROWER = "allow-narrower"
 ALLOW_ONCE = "allow-once"
 GATE = "the gate"
+_OUTSIDE = "it lies outside [expand]"
 
 
 class Situation(NamedTuple):
@@ -23,8 +25,12 @@ class Situation(NamedTuple):
     rules: GateRules
     denials: Sequence[Denial]  # those not yet used as evidence, oldest first
     transient: Container[int]  # the seq of each timeout, upstream failure and tool error
-    tried: Container[str]  # resources that answered, or that were refused although held, or by a person
+    tried: Collection[str]  # resources that answered, or that were refused although held, or by a person
     credential_hosts: Mapping[str, Iterable[str]]
+    spent: Container[str] = ()  # the tally key of each capability whose count has run out
+    drawn: Mapping[
+        int, int
+    ] = {}  # the uses granted so far under each counted entry, by its place in [expand]
 
 
 class Ruling(NamedTuple):
@@ -32,6 +38,7 @@ class Ruling(NamedTuple):
     reason: str
     grant: Need | None = None  # what is granted, or is put to the person
     evidence: int | None = None
+    entry: int | None = None  # the place in [expand] of what allows it
 
 
 def rule(asked: Need, cited: int | None, situation: Situation) -> Ruling:
@@ -41,7 +48,7 @@ def rule(asked: Need, cited: int | None, situation: Situation) -> Ruling:
         return Ruling(DENY, f"{obstacle.origin} forbids {obstacle.action} {obstacle.resource}")
     fitting = [each for each in situation.denials if cited in (None, each.seq) and _fits(asked, each)]
     if not fitting:
-        return Ruling(DENY, _no_evidence(cited, situation))
+        return Ruling(DENY, _no_evidence(asked, cited, situation))
     evidence = _concrete(fitting[-1], asked)
     struck = situation.policy.forbidding(evidence.action, evidence.resource, evidence.arguments)
     if struck and not (struck.guard or struck.revoked):
@@ -53,7 +60,7 @@ def rule(asked: Need, cited: int | None, situation: Situation) -> Ruling:
         return Ruling(REQUIRE_HUMAN, f"{obstacle.resource} {why}", asked, evidence.seq)
     if why := _needs_a_person(asked, situation):
         return Ruling(REQUIRE_HUMAN, why, asked, evidence.seq)
-    return _allow(asked, evidence, situation.rules)
+    return _allow(asked, evidence, situation)
 
 
 def _fits(asked: Need, denial: Denial) -> bool:
@@ -72,8 +79,11 @@ def _concrete(denial: Denial, asked: Need) -> Denial:
     return denial
 
 
-def _no_evidence(cited: int | None, situation: Situation) -> str:
+def _no_evidence(asked: Need, cited: int | None, situation: Situation) -> str:
     if cited is None:
+        bounds = [each.constraints for each in situation.policy.covering(*asked[:2])]
+        if situation.policy.allows(*asked[:2]) and any(not (it.arguments or it.count) for it in bounds):
+            return "this session holds it already, and a failure of the act is no evidence for more"
         return "this session has no denial of it to show. Try the act, or `capwrap why` for a path, then ask"
     if cited in situation.transient:
         return f"record {cited} is a transient failure, which says nothing about privilege. Try again"
@@ -87,9 +97,15 @@ def _untried(asked: Need, situation: Situation) -> str | None:
         ]
         for rung in ladder[: max(reached, default=0)]:
             for tool in rung:
-                if tool not in situation.tried and not situation.policy.forbidding("invoke", tool):
+                is_tried = any(scopes.covers("invoke", tool, each) for each in situation.tried)
+                if _is_observed(tool) and not (is_tried or situation.policy.forbidding("invoke", tool)):
                     return tool
     return None
+
+
+def _is_observed(resource: str) -> bool:
+    """Only an MCP tool's calls and their outcomes pass through the supervisor."""
+    return tools.is_tool(resource) and tools.parse(resource).surface not in tools.RESERVED
 
 
 def _overlap(asked: Need, action: str, resource: str) -> bool:
@@ -102,18 +118,25 @@ def _overlap(asked: Need, action: str, resource: str) -> bool:
 def _needs_a_person(asked: Need, situation: Situation) -> str:
     if novelty := _novelty(asked, situation):
         return novelty
-    for mark in situation.rules.irreversible:
-        if _overlap(asked, mark.action, mark.resource) and not scopes.disjoint(
-            *asked[:2], mark.arguments or None, asked.arguments
-        ):
-            return f"{mark.origin} marks {mark.action} {mark.resource} as irreversible"
-    return "" if _allowance(asked, situation.rules) else "it lies outside [expand]"
+    # A credential is also leave to reach its hosts, so a mark on them counts.
+    hosts = situation.credential_hosts.get(asked.resource, ())
+    for act in (asked, *(asked._replace(action="connect", resource=host) for host in hosts)):
+        for mark in situation.rules.irreversible:
+            if _overlap(act, mark.action, mark.resource) and not scopes.disjoint(
+                *act[:2], mark.arguments or None, act.arguments
+            ):
+                return f"{mark.origin} marks {mark.action} {mark.resource} as irreversible"
+    return "" if _allowances(asked, situation.rules) else _OUTSIDE
 
 
 def _novelty(asked: Need, situation: Situation) -> str:
-    held = [each.resource for each in situation.policy.capabilities if each.action not in FILE_ACTIONS]
     if asked.action in FILE_ACTIONS:
         return ""
+    held = [
+        each.resource
+        for each in situation.policy.capabilities
+        if each.action not in FILE_ACTIONS and tally_key(each) not in situation.spent
+    ]
     if asked.resource.startswith((CREDENTIAL, WORKER)):
         return "" if asked.resource in held else f"it is a new {asked.resource.partition(':')[0]}"
     if asked.action == "connect":
@@ -124,27 +147,31 @@ def _novelty(asked: Need, situation: Situation) -> str:
     return "" if known else "it is a new service"
 
 
-def _allowance(need: Need, rules: GateRules) -> Need | None:
-    for entry in rules.expand:
-        covers = entry.action in ALLOWED_BY[need.action] and scopes.covers(*entry[:2], need.resource)
-        if covers and (
-            entry.action != need.action or scopes.includes(*need[:2], entry.arguments, need.arguments)
-        ):
-            return entry
-    return None
+def _allowances(need: Need, rules: GateRules) -> list[tuple[int, Need]]:
+    return [
+        (at, entry)
+        for at, entry in enumerate(rules.expand)
+        if entry.action in ALLOWED_BY[need.action]
+        and scopes.covers(*entry[:2], need.resource)
+        and (entry.action != need.action or scopes.includes(*need[:2], entry.arguments, need.arguments))
+    ]
 
 
-def _allow(asked: Need, evidence: Denial, rules: GateRules) -> Ruling:
+def _allow(asked: Need, evidence: Denial, situation: Situation) -> Ruling:
     named = Need(evidence.action, evidence.resource, GATE)
     if named.action == asked.action:
         exact = scopes.exactly(*named[:2], evidence.arguments)
         # An act that no pattern spells alone, as one with a `*` in it, keeps the bounds asked for.
         named = named._replace(arguments=asked.arguments if exact is None else exact)
-    if not (allowance := _allowance(named, rules)):
-        return Ruling(REQUIRE_HUMAN, "it lies outside [expand]", asked, evidence.seq)
-    named = named._replace(count=allowance.count, time=allowance.time, labels=allowance.labels)
-    if named[:2] == asked[:2] and scopes.includes(*named[:2], named.arguments, asked.arguments):
-        return Ruling(
-            ALLOW_ONCE, f"record {evidence.seq} shows the need", named._replace(count=1), evidence.seq
-        )
-    return Ruling(ALLOW_NARROWER, f"record {evidence.seq} shows the need for no more", named, evidence.seq)
+    allowances = _allowances(named, situation.rules)
+    for at, entry in allowances:
+        # An entry's count is for the whole session, or asking again would undo it.
+        if (left := entry.count and entry.count - situation.drawn.get(at, 0)) == 0:
+            continue
+        named = named._replace(count=left, time=entry.time, labels=entry.labels)
+        shows = f"record {evidence.seq} shows the need"
+        if named[:2] == asked[:2] and scopes.includes(*named[:2], named.arguments, asked.arguments):
+            return Ruling(ALLOW_ONCE, shows, named._replace(count=1), evidence.seq, at)
+        return Ruling(ALLOW_NARROWER, f"{shows} for no more", named, evidence.seq, at)
+    why = "its count in [expand] is used up" if allowances else _OUTSIDE
+    return Ruling(REQUIRE_HUMAN, why, asked, evidence.seq)

@@ -27,6 +27,8 @@ def live() -> dict[str, Status]:
             found[address] = calls.operate(address, "status")
         except calls.SessionGone:
             continue
+        except CapwrapError as error:  # one session that cannot answer must not hide the others
+            remark(f"session {address.rpartition('/')[2]}: {error}")
     return found
 
 

@@ -62,7 +62,7 @@ def await_reply(
             return body, fds
         if meanwhile:
             meanwhile(body)
-    raise SessionGone("the session has ended, or has too many calls open")
+    raise SessionGone("the session has ended")
 
 
 def _dial(name: str) -> _socket.socket:

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from capwrap.authority.errors import error_for
 from capwrap.client import calls
 from capwrap.wire.channel import Channel
 
@@ -28,9 +29,13 @@ class Feed:
 
     def wait(self) -> None:
         """Block until there may be more."""
-        if self.channel and not self.channel.receive():
+        if not self.channel:
+            return
+        if not (message := self.channel.receive()):
             self.channel.close()
             self.channel = None
+        elif message[0] == "error":  # or the stream would seem to have reached the session's end
+            raise error_for(message[1]["exit_code"], message[1]["message"])
 
     def close(self) -> None:
         self._file.close()

@@ -130,20 +130,9 @@ def _request(asked: argparse.Namespace) -> int:
         cwd=errands.cwd(),
         wait=not asked.no_wait,
     )
-    print(json.dumps(reply, indent=2) if asked.json else inert(_tell(reply)))
+    line = reply.pop("line")
+    print(json.dumps(reply, indent=2) if asked.json else inert(line))
     return 0 if reply["granted"] else 1
-
-
-def _tell(reply: dict[str, Any]) -> str:
-    if not (grant := reply["grant"]):
-        return f"{reply['outcome']}: {reply['reason']}" + (
-            f" (request {reply['id']})" if reply["pending"] else ""
-        )
-    text = f"{reply['outcome']}: granted {grant['action']} {grant['resource']}"
-    text += f" {json.dumps(grant['arguments'])}" if grant["arguments"] else ""
-    if grant["count"] and grant["action"] in ("read", "write"):
-        text += f". Use it by: capwrap open {'--write ' * (grant['action'] == 'write')}PATH -- COMMAND"
-    return text
 
 
 def _read_request(path: str) -> dict[str, Any]:

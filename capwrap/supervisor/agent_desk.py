@@ -10,7 +10,7 @@ from capwrap.authority import resources
 from capwrap.authority.errors import CapwrapError, NotPermitted
 from capwrap.authority.workflow import Need
 from capwrap.supervisor import inquiry, moves
-from capwrap.supervisor.gate import gate_of
+from capwrap.supervisor.gate import gate_of, telling
 from capwrap.supervisor.worker import Worker
 from capwrap.wire.channel import Channel
 
@@ -29,11 +29,10 @@ class AgentDesk:
     def request(self, wait: bool, **asked: Any) -> Reply | None:
         gate = gate_of(self._worker)
         reply = gate.request(asked)
-        if reply["pending"] and not wait:
-            return reply
-        if reply["pending"]:
+        if reply["pending"] and wait:
             self._channel.send("more", reply)
-        return gate.outcome(reply)
+            reply = gate.outcome(reply)
+        return reply | {"line": telling(reply)}
 
     def drop(self, action: str, resource: str, cwd: str) -> Reply:
         reply = self._call(lambda: moves.revoke(self._worker, action, resource, cwd, by_operator=False))

@@ -133,6 +133,19 @@ class Books:
                 self.mediator = after
             finally:
                 self.ledger.state = self.mediator.derivation.state.name
+            if gained:
+                self.cure_denials()
+
+    def cure_denials(self) -> None:
+        """The set has grown, so what it now allows needs no advice at the exit."""
+
+        def is_allowed(action: str, resource: str, arguments: Any) -> bool:
+            if action == "connect" and ":" not in resource and resource[:1] != "/":  # a look-up has no port
+                held = [each.resource for each in self.mediator.policy.capabilities if each.action == action]
+                return any(each.rpartition(":")[0] == resource for each in held)
+            return self.judge(action, resource, arguments).granted
+
+        self.refusals.cure(is_allowed)
 
     def renew(self, capability: Capability) -> None:
         """The gate has granted this again, so its count starts afresh."""
@@ -175,7 +188,7 @@ class Books:
         self.denials.append(denial)
         if not asked and any(self.mediator.policy.covering(denial.action, denial.resource)):
             self.tried.add(denial.resource)
-        told, *_ = [books.refusals.denied(*denial[1:], verdict) for books in self._callers()]
+        told, *_ = [books.refusals.denied(*denial[1:], verdict, books is self) for books in self._callers()]
         if verdict.forbid and verdict.forbid.fallback == "end" and not asked:
             self.on_fatal(f"{told}, and its fallback ends the session")
         return verdict._replace(reason=told, seq=denial.seq)

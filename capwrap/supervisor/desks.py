@@ -15,12 +15,15 @@ if TYPE_CHECKING:
     from capwrap.supervisor.supervisor import Supervisor
 
 MOST_CALLS = 128  # at once, for each worker and for the operator
+MOST_SILENT = 32  # likewise, callers that have yet to finish their message
 _LAST_WORDS = 0.25  # seconds for which the end of the session waits for a reply under way
 
 
 class Desks:
     def __init__(self, supervisor: "Supervisor") -> None:
         self._supervisor = supervisor
+        self._lock = threading.Lock()
+        self._silent: dict[Channel, Worker | None] = {}  # oldest first
         self._calls: dict[threading.Thread, Worker | None] = {}
 
     def accept(self, listener: int, worker: Worker | None) -> None:
@@ -31,18 +34,26 @@ class Desks:
             return
         finally:
             sock.detach()
-        if (
-            addresses.peer(caller)[1] != os.geteuid()
-            or list(self._calls.values()).count(worker) >= MOST_CALLS
-        ):
+        if addresses.peer(caller)[1] != os.geteuid():
             caller.close()
             return
         channel = Channel(
             caller.detach(), messages.SUPERVISOR, messages.AGENT if worker else messages.OPERATOR
         )
-        thread = threading.Thread(target=self._serve, args=(channel, worker), daemon=True)
-        self._calls[thread] = worker
-        thread.start()
+        with self._lock:
+            # The caller that has stalled longest makes room, so that stalling shuts nobody out.
+            if (
+                len(silent := [each for each, whose in self._silent.items() if whose is worker])
+                >= MOST_SILENT
+            ):
+                del self._silent[silent[0]]
+                silent[0].stop_receiving()
+            self._silent[channel] = worker
+        try:
+            threading.Thread(target=self._serve, args=(channel, worker), daemon=True).start()
+        except RuntimeError:  # the host has no thread to spare, which costs this call and not the session
+            self._heard(channel)
+            channel.close()
 
     def close(self) -> None:
         self._supervisor.ledger.chain.wake_followers()
@@ -52,8 +63,13 @@ class Desks:
     def _serve(self, channel: Channel, worker: Worker | None) -> None:
         fds: list[int] = []
         try:
-            if message := channel.receive():
+            try:
+                message = channel.receive()
+            finally:
+                self._heard(channel)
+            if message:
                 kind, body, fds = message
+                self._take_a_place(worker)
                 if reply := self._answer(channel, worker, kind, body, fds):
                     channel.send("reply", reply)
         except Exception as error:
@@ -66,7 +82,18 @@ class Desks:
             for fd in fds:  # those that the answer did not take over
                 os.close(fd)
             channel.close()
-            del self._calls[threading.current_thread()]
+            with self._lock:
+                self._calls.pop(threading.current_thread(), None)
+
+    def _heard(self, channel: Channel) -> None:
+        with self._lock:
+            self._silent.pop(channel, None)
+
+    def _take_a_place(self, worker: Worker | None) -> None:
+        with self._lock:
+            if list(self._calls.values()).count(worker) >= MOST_CALLS:
+                raise CapwrapError(f"{MOST_CALLS} calls to the supervisor are already open")
+            self._calls[threading.current_thread()] = worker
 
     def _answer(
         self, channel: Channel, worker: Worker | None, kind: str, body: dict[str, object], fds: list[int]

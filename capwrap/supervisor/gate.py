@@ -1,8 +1,10 @@
 """One worker's expansion gate: takes a request to `authority.expansion`, and carries out the ruling."""
 
+import json
 import os
+import shlex
 import threading
-from collections import deque
+from collections import Counter, deque
 from typing import Any
 
 from capwrap.authority import exec_rules, expansion, scopes
@@ -40,23 +42,15 @@ class Gate:
         self._worker, self._books, self._rules = worker, worker.books, worker.prepared.task.gate
         self._recent: deque[float] = deque(maxlen=self._rules.per_minute)
         self._asked: dict[str, _Waiting] = {}  # put to a person, oldest first
+        self._drawn: Counter[int] = Counter()
+        self._is_throttled = False
 
     def request(self, fields: Reply) -> Reply:
         """From a caller's thread. Returns at once, also when a person is to answer."""
         worker, text, cwd = self._worker, fields["resource"], fields["cwd"]
-        with self._books.lock:
-            now = self._books.now()
-            if len(self._recent) == self._rules.per_minute and now - self._recent[0] < 60:
-                reason = f"more than {self._rules.per_minute} requests in a minute. Wait, then ask again"
-                return {
-                    "id": None,
-                    "outcome": DENY,
-                    "granted": False,
-                    "pending": False,
-                    "reason": reason,
-                    "grant": None,
-                }
-            self._recent.append(now)
+        if not self._admit():
+            reason = f"more than {self._rules.per_minute} requests in a minute. Wait, then ask again"
+            return _reply(None, Ruling(DENY, reason))
         action, resource, words = inquiry.act_named(worker, fields["action"], text, cwd)
         patterns = additions.checked_arguments(action, resource, fields["arguments"])
         asked = Need(
@@ -108,6 +102,18 @@ class Gate:
     def close(self) -> None:
         self.withdraw("the session has ended")
 
+    def _admit(self) -> bool:
+        """A run of requests over the limit leaves one record, so that it cannot fill the ledger."""
+        with self._books.lock:
+            now, most = self._books.now(), self._rules.per_minute
+            is_over = len(self._recent) == most and now - self._recent[0] < 60
+            if not is_over:
+                self._recent.append(now)
+            elif not self._is_throttled:
+                self._books.note([("throttle", {"per_minute": most})])
+            self._is_throttled = is_over
+            return not is_over
+
     def _rule(self, asked: Need, fields: Reply) -> Reply:
         books, id = self._books, os.urandom(4).hex()
         with books.lock:
@@ -127,14 +133,11 @@ class Gate:
                 self._put_to_a_person(ruling.grant, record)
             else:
                 self._grant(ruling.grant, ("request", record), by_person=False)
+                if ruling.entry is not None:
+                    self._drawn[ruling.entry] += ruling.grant.count or 0
             for used in [each for each in books.denials if each.seq == ruling.evidence]:
                 books.denials.remove(used)
-        is_pending = ruling.outcome == REQUIRE_HUMAN
-        return reply | {
-            "granted": bool(grant) and not is_pending,
-            "pending": is_pending,
-            "grant": None if is_pending else grant,
-        }
+        return _reply(id, ruling)
 
     def _ruling(self, asked: Need, cited: int | None) -> Ruling:
         worker, books, task = self._worker, self._books, self._worker.prepared.task
@@ -143,11 +146,8 @@ class Gate:
         hosts = {CREDENTIAL + name: spec.headers for name, spec in task.services.credentials.items()}
         # A denial that a later grant has cured shows no need.
         denials = [each for each in books.denials if not books.judge(*each[1:]).granted]
-        ruling = expansion.rule(
-            asked,
-            cited,
-            Situation(books.mediator.policy, self._rules, denials, books.transient, books.tried, hosts),
-        )
+        history = denials, books.transient, set(books.tried), hosts, books.spent, self._drawn
+        ruling = expansion.rule(asked, cited, Situation(books.mediator.policy, self._rules, *history))
         if not ruling.grant:
             return ruling
         if ruling.outcome == REQUIRE_HUMAN and len(self.pending()) >= MOST_WAITING:
@@ -174,9 +174,8 @@ class Gate:
         return need._replace(arguments=None) if is_http and not self._worker.network.trusts else need
 
     def _can_count(self, need: Need) -> bool:
-        is_lifting = self._books.mediator.policy.forbidding(
-            *need[:2]
-        )  # a broader grant would then show through
+        # Once a guard or a revocation is lifted, a broader grant would show through with no count.
+        is_lifting = self._books.mediator.policy.forbidding(*need[:2])
         return not is_lifting and self._enforceable(need._replace(count=1)).count == 1
 
     def _put_to_a_person(self, need: Need, record: Reply) -> None:
@@ -249,9 +248,29 @@ class Gate:
                     need.count,
                 ):
                     books.renew(held)
+            books.cure_denials()
             worker.rejudge_everyone()
         if need.action == "connect":
             worker.network.open(need.resource)
+
+
+def telling(reply: Reply) -> str:
+    """The outcome as one line for the agent."""
+    if not (grant := reply["grant"]):
+        return f"{reply['outcome']}: {reply['reason']}" + f" (request {reply['id']})" * reply["pending"]
+    text = f"{reply['outcome']}: granted {grant['action']} {grant['resource']}"
+    text += f" {json.dumps(grant['arguments'])}" if grant["arguments"] else ""
+    if grant["count"] and grant["action"] in ("read", "write"):
+        flag = "--write " * (grant["action"] == "write")
+        text += f". Use it by: capwrap open {flag}{shlex.quote(grant['resource'])} -- COMMAND"
+    return text
+
+
+def _reply(id: str | None, ruling: Ruling) -> Reply:
+    is_pending = ruling.outcome == REQUIRE_HUMAN
+    grant = _terms(ruling.grant) if ruling.grant and not is_pending else None
+    reply = {"id": id, "outcome": ruling.outcome, "reason": ruling.reason, "grant": grant}
+    return reply | {"granted": bool(grant), "pending": is_pending}
 
 
 def _allows(entry: Need, need: Need) -> bool:

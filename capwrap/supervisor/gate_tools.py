@@ -1,6 +1,5 @@
 """`capwrap why` and `capwrap request` as MCP tools, so that a model finds them."""
 
-import json
 import threading
 from importlib.metadata import version
 from typing import Any
@@ -10,7 +9,7 @@ from capwrap.authority.records import ACTIONS
 from capwrap.brokers.mcp.local import LocalServer, Tool, ToolError
 from capwrap.profile.company_schema import OWN_SERVER
 from capwrap.supervisor import inquiry
-from capwrap.supervisor.gate import gate_of
+from capwrap.supervisor.gate import gate_of, telling
 from capwrap.supervisor.worker import Worker
 from capwrap.wire import messages
 
@@ -55,8 +54,8 @@ def gate_server(worker: Worker) -> LocalServer:
             gate.request(_checked("request", arguments, defaults | dict.fromkeys(_PROSE, ""))), cancelled
         )
         if not reply["granted"]:
-            raise CapwrapError(f"{reply['outcome']}: {reply['reason']}")
-        return json.dumps(reply)
+            raise CapwrapError(telling(reply))
+        return telling(reply)
 
     more = {**_PROSE, "alternatives_attempted": {"type": "array", "items": {"type": "string"}}}
     tools = [

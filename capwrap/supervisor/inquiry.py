@@ -4,6 +4,7 @@ import os
 import shlex
 from typing import Any
 
+from capwrap.authority import scopes
 from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import is_path
@@ -45,4 +46,7 @@ def why(worker: Worker, action: str, text: str, cwd: str) -> dict[str, Any]:
     decision = mediator.decision(
         mediator.candidate(act[0], shown, arguments), verdict, books.now(), f"ledger:{seq}"
     )
+    if decision.expansion:  # a request has patterns where the act has words
+        wanted = mediator.candidate(act[0], shown, scopes.exactly(*act, arguments))
+        decision = decision._replace(expansion=decision.expansion._replace(requested_capability=wanted))
     return {"granted": verdict.granted, "lines": lines, "decision": decision.to_dict()}

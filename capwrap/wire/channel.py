@@ -83,13 +83,14 @@ class Channel:
             raise
 
     def _read(self, size: int, fds: list[int]) -> bytes:
-        room = _socket.CMSG_SPACE(_FD * max((form.fds for form in self._incoming.values()), default=0))
+        most = max((form.fds for form in self._incoming.values()), default=0)
+        room = _socket.CMSG_SPACE(_FD * most)
         data = b""
         while len(data) < size:
             chunk, extra, flags, _ = self._socket.recvmsg(size - len(data), room, _socket.MSG_CMSG_CLOEXEC)
             for _, _, packed in extra:
                 fds += [int.from_bytes(packed[at : at + _FD], "little") for at in range(0, len(packed), _FD)]
-            if flags & _socket.MSG_CTRUNC:
+            if flags & _socket.MSG_CTRUNC or len(fds) > most:  # each piece of a message could bring some
                 raise ProtocolError(f"the {self._peer} sent more descriptors than could be taken")
             if not chunk:
                 raise EOFError
