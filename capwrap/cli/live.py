@@ -17,6 +17,7 @@ from capwrap.supervisor.prepare import store_of
 from capwrap.wire import addresses
 
 Status = dict[str, Any]
+SUSPENDED = "(suspended)"
 
 
 def live() -> dict[str, Status]:
@@ -24,12 +25,32 @@ def live() -> dict[str, Status]:
     found = {}
     for address in addresses.listening(store_of(os.environ).root):
         try:
-            found[address] = calls.operate(address, "status")
+            found[address] = calls.operate(address, "status", resume=False)
+        except calls.Suspended:
+            found[address] = _as_launched(address.rpartition("/")[2])
         except calls.SessionGone:
             continue
         except CapwrapError as error:  # one session that cannot answer must not hide the others
             remark(f"session {address.rpartition('/')[2]}: {error}")
     return found
+
+
+def _as_launched(session: str) -> Status:
+    """A look must not resume a suspended session, so the first record of its ledger speaks for it."""
+    try:
+        with open(store_of(os.environ).ledger(session), "rb") as ledger:
+            start = json.loads(ledger.readline())
+    except (OSError, ValueError):
+        start = {}
+    status = {key: start.get(key) for key in ("name", "workspace", "task_id", "tier")}
+    status |= {"principal": start.get("principal", "-"), "argv": start.get("argv", [])}
+    status |= {
+        "session": session,
+        "parent": None,
+        "state": SUSPENDED,
+        "started": start.get("time", time.time()),
+    }
+    return status | {"workers": [], "requests": []}
 
 
 def find(given: str) -> tuple[str, Status]:
@@ -179,10 +200,10 @@ def unlabel(whose: str, label: str, task: bool) -> None:
         show(f"lifted {label} from {path}")
 
 
-def _answer(id: str, **answer: bool) -> None:
+def _answer(id: str, approve: bool, once: bool) -> None:
     for address, status in live().items():
         if any(each["id"] == id for each in status["requests"]):
-            calls.operate(address, "answer", id=id, **answer)
+            calls.operate(address, "answer", id=id, approve=approve, once=once)
             return
     raise CapwrapError(f'no request "{id}" is waiting; it may have been answered or timed out')
 

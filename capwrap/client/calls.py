@@ -18,22 +18,34 @@ class SessionGone(CapwrapError):
     """The session ended before it could answer."""
 
 
+class Suspended(CapwrapError):
+    """The session is stopped, as by Ctrl-Z, and could answer only by being resumed."""
+
+
 def as_agent() -> Channel:
     return Channel(_dial(CONTROL_SOCKET).detach(), messages.AGENT, messages.SUPERVISOR)
 
 
-def as_operator(address: str) -> Channel:
+def as_operator(address: str, resume: bool = True) -> Channel:
+    """A supervisor stops when its command does, as on Ctrl-Z. That must not put it beyond the operator."""
     sock = _dial(f"\0{address}")
     pid, uid = addresses.peer(sock)
     if uid != os.geteuid():
         sock.close()
         raise SessionGone("the session has ended, and another user listens in its place")
-    _wake(pid)
+    if _is_stopped(pid):
+        if not resume:
+            sock.close()
+            raise Suspended("the session is suspended")
+        try:
+            os.kill(pid, signal.SIGCONT)
+        except ProcessLookupError:
+            pass
     return Channel(sock.detach(), messages.OPERATOR, messages.SUPERVISOR)
 
 
-def operate(address: str, kind: str, **body: Any) -> Reply:
-    channel = as_operator(address)
+def operate(address: str, kind: str, resume: bool = True, **body: Any) -> Reply:
+    channel = as_operator(address, resume)
     try:
         return exchange(channel, kind, body)[0]
     finally:
@@ -75,11 +87,9 @@ def _dial(name: str) -> _socket.socket:
     return sock
 
 
-def _wake(pid: int) -> None:
-    """A supervisor stops when its command does, as on Ctrl-Z. That must not put it beyond the operator."""
+def _is_stopped(pid: int) -> bool:
     try:
         with open(f"/proc/{pid}/stat", "rb") as status:
-            if status.read().rpartition(b") ")[2].startswith(b"T"):
-                os.kill(pid, signal.SIGCONT)
+            return status.read().rpartition(b") ")[2].startswith(b"T")
     except OSError:
-        pass
+        return False

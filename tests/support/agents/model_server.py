@@ -66,6 +66,8 @@ class ModelServer(BackgroundServer):
         with self._lock:
             while results < len(self._script):
                 step = self._script[results]
+                if isinstance(step, Finish) and self._script[results + 1 :]:  # it ends one turn of several
+                    return self._script.pop(results)
                 if not isinstance(step, Meanwhile):
                     return step
                 del self._script[results]

@@ -26,10 +26,10 @@ class Seen(NamedTuple):
 
 
 class Origin(Server):
-    def __init__(self, tls=None):
+    def __init__(self, tls=None, address=("127.0.0.1", 0)):
         self.requests, self.routes = [], {}
         self.default = lambda handler: handler.reply(b"ok")
-        super().__init__(lambda connection: Handler(connection, ("", 0), self), tls=tls)
+        super().__init__(lambda connection: Handler(connection, ("", 0), self), address, tls)
 
 
 class Handler(http.server.BaseHTTPRequestHandler):

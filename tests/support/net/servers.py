@@ -8,11 +8,12 @@ import threading
 
 
 class Server:
-    """Calls `handle(connection)` in a thread for each client. `address` is a loopback pair or a path."""
+    """Calls `handle(connection)` in a thread for each client. `address` is a loopback pair, path or listener."""
 
     def __init__(self, handle, address=("127.0.0.1", 0), tls=None):
         family = socket.AF_UNIX if isinstance(address, str) else socket.AF_INET
-        self._listener = socket.create_server(address, family=family, backlog=512)
+        is_made = isinstance(address, socket.socket)
+        self._listener = address if is_made else socket.create_server(address, family=family, backlog=512)
         self._handle, self._tls, self._open = handle, tls, set()
         self.connections = 0
         if family == socket.AF_INET:
