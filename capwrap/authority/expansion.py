@@ -3,7 +3,7 @@
 It reads the capability that is asked for and the session's own denials. It never reads the agent's prose.
 """
 
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from typing import NamedTuple
 
 from capwrap.authority import scopes, tools
@@ -26,7 +26,7 @@ class Situation(NamedTuple):
     denials: Sequence[Denial]  # those not yet used as evidence, oldest first
     transient: Container[int]  # the seq of each timeout, upstream failure and tool error
     tried: Collection[str]  # resources that answered, or that were refused although held, or by a person
-    credential_hosts: Mapping[str, Iterable[str]]
+    credential_hosts: Mapping[str, Sequence[str]]
     spent: Container[str] = ()  # the tally key of each capability whose count has run out
     drawn: Mapping[
         int, int
@@ -46,10 +46,10 @@ def rule(asked: Need, cited: int | None, situation: Situation) -> Ruling:
     obstacle = situation.policy.forbidding(asked.action, asked.resource)
     if obstacle and not (obstacle.guard or obstacle.revoked):
         return Ruling(DENY, f"{obstacle.origin} forbids {obstacle.action} {obstacle.resource}")
-    fitting = [each for each in situation.denials if cited in (None, each.seq) and _fits(asked, each)]
-    if not fitting:
+    denials = (_concrete(each, asked, situation) for each in situation.denials if cited in (None, each.seq))
+    if not (fitting := [each for each in denials if _fits(asked, each)]):
         return Ruling(DENY, _no_evidence(asked, cited, situation))
-    evidence = _concrete(fitting[-1], asked)
+    evidence = fitting[-1]
     struck = situation.policy.forbidding(evidence.action, evidence.resource, evidence.arguments)
     if struck and not (struck.guard or struck.revoked):
         return Ruling(DENY, f"{struck.origin} forbids the act in record {evidence.seq}")
@@ -64,7 +64,6 @@ def rule(asked: Need, cited: int | None, situation: Situation) -> Ruling:
 
 
 def _fits(asked: Need, denial: Denial) -> bool:
-    denial = _concrete(denial, asked)
     return (
         asked.action in ALLOWED_BY[denial.action]
         and scopes.covers(asked.action, asked.resource, denial.resource)
@@ -72,10 +71,26 @@ def _fits(asked: Need, denial: Denial) -> bool:
     )
 
 
-def _concrete(denial: Denial, asked: Need) -> Denial:
-    """A look-up that was refused names no port, and stands for any."""
+def _concrete(denial: Denial, asked: Need, situation: Situation) -> Denial:
+    """A refused look-up names no port, and stands for any.
+
+    Where a credential is declared and not held, a refusal at its host cannot tell which of the two was
+    wanted, and stands for either.
+    """
+    ports = [
+        each.rpartition(":")[2] for each in situation.credential_hosts.get(asked.resource, [asked.resource])
+    ]
     if denial.action == "connect" and ":" not in denial.resource and not is_path(denial.resource):
-        return denial._replace(resource=f"{denial.resource}:{asked.resource.rpartition(':')[2]}")
+        denial = denial._replace(resource=f"{denial.resource}:{ports[0]}")
+    if {asked.action, denial.action} == {"connect", "invoke"} and not situation.policy.forbidding(
+        *denial[1:]
+    ):
+        host, name = (asked.resource, denial.resource)[:: 1 if asked.action == "connect" else -1]
+        is_its_host = any(
+            scopes.covers("connect", it, host) for it in situation.credential_hosts.get(name, ())
+        )
+        if is_its_host and not situation.policy.allows("invoke", name):
+            return denial._replace(action=asked.action, resource=asked.resource)
     return denial
 
 

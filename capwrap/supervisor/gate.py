@@ -143,7 +143,7 @@ class Gate:
         worker, books, task = self._worker, self._books, self._worker.prepared.task
         if worker.caller:
             return Ruling(DENY, "only the task's first worker can ask for more, and pass it on")
-        hosts = {CREDENTIAL + name: spec.headers for name, spec in task.services.credentials.items()}
+        hosts = {CREDENTIAL + name: list(spec.headers) for name, spec in task.services.credentials.items()}
         # A denial that a later grant has cured shows no need.
         denials = [each for each in books.denials if not books.judge(*each[1:]).granted]
         history = denials, books.transient, set(books.tried), hosts, books.spent, self._drawn

@@ -143,7 +143,7 @@ def test_credentials(live, origin):
         """
     )
     assert "no denial" in session.refused("invoke", "credential:key")
-    session.why("invoke", "credential:key GET /me")
+    session.fails(f"{CURL} https://api.test/me")
     session.operator("approve", session.waiting("invoke", "credential:key GET /me", because="new credential"))
     session.ok(f"{CURL} https://api.test/me && ! {CURL} https://api.test/once")
     assert session.request("invoke", "credential:key GET /once")["outcome"] == "allow-once"
