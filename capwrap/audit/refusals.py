@@ -14,9 +14,10 @@ class Refusals:
     def __init__(self, workspace: str) -> None:
         self._workspace = workspace
         self._denials: dict[tuple[str, str], dict[str, Any]] = {}
+        self._watched: dict[tuple[str, str, str], dict[str, Any]] = {}  # apart, so as to crowd out no other
         self._failures: dict[tuple[str, str], int] = {}
-        self._curable: dict[tuple[str, str], tuple[str, str, Any]] = {}  # the latest act behind each
-        self._cured: set[tuple[str, str]] = set()
+        self._curable: dict[tuple[str, ...], tuple[str, str, Any]] = {}  # the latest act behind each
+        self._cured: set[tuple[str, ...]] = set()
 
     def denied(self, action: str, resource: str, arguments: Any, verdict: Verdict, own: bool = True) -> str:
         """Count a denial, and return what to tell the agent. A sub-agent's is not the session's `own`."""
@@ -32,6 +33,14 @@ class Refusals:
                 self._curable[key] = action, resource, arguments
         return f"denied {_act(denial)}: {verdict.reason}{_remedy(denial)}"
 
+    def watched(self, action: str, resource: str, reason: str, flag: str) -> None:
+        """Count a refusal by the kernel."""
+        if (key := (action, resource, reason)) in self._watched or len(self._watched) < MOST_KEPT:
+            denial = {"action": action, "resource": resource, "arguments": None, "reason": reason}
+            self._watched.setdefault(key, denial | {"allow": flag or None, "count": 0})["count"] += 1
+            self._cured.discard(key)
+            self._curable[key] = action, resource, None
+
     def cure(self, is_allowed: Callable[[str, str, Any], bool]) -> None:
         self._cured |= {key for key, act in self._curable.items() if is_allowed(*act)}
 
@@ -40,12 +49,15 @@ class Refusals:
             self._failures[key] = self._failures.get(key, 0) + 1
 
     def denials(self) -> list[dict[str, Any]]:
-        return [each | ({"allow": None} if key in self._cured else {}) for key, each in self._denials.items()]
+        every = (self._denials | self._watched).items()
+        return [denial | ({"allow": None} if key in self._cured else {}) for key, denial in every]
 
     def summary(self, session: str) -> Iterator[str]:
         for (resource, reason), count in self._failures.items():
             yield f"{resource} failed{_times(count)}: {reason}"
-        standing = [denial for key, denial in self._denials.items() if key not in self._cured]
+        standing = [
+            denial for key, denial in (self._denials | self._watched).items() if key not in self._cured
+        ]
         for denial in standing[:MOST_SHOWN]:
             reason = "" if denial["allow"] else f": {denial['reason']}"
             yield f"denied {_act(denial)}{_times(denial['count'])}{reason}{_remedy(denial)}"

@@ -24,7 +24,7 @@ class Execs:
         self.failure = ""  # why the broker ended the sandbox, or could not follow an exec
         self._warden = Warden(_Authority(books), private_places(host))
         self.dispatcher = Dispatcher(self._failed)
-        Stops(self.dispatcher, self._warden.admit, self._untraceable)
+        Stops(self.dispatcher, self._warden.admit, self._untraceable, self._warden.failed)
 
     def start(self, command: Command, stdio: list[int]) -> int:
         """As `Sandbox.start`. The books' lock must be free, since the command's own exec is judged."""

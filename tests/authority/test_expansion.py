@@ -1,0 +1,104 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from capwrap.authority.derive import derive
+from capwrap.authority.expansion import Situation, rule
+from capwrap.authority.policy import Policy
+from capwrap.authority.workflow import Denial, Forbid, GateRules, Need, WorkflowState
+
+SEARCH, EDIT, PURGE = (f"tool:notes:{name}" for name in ("search", "edit", "purge"))
+
+
+def ruling(asked, denied, held=(), forbids=(), cited=None, tried=(), drawn=(), **rules):
+    derived = derive(WorkflowState("agent", "task", "state", tuple(held), tuple(forbids)), 1 << 40)
+    denials = [Denial(seq, *(*act, None)[:3]) for seq, act in enumerate(denied, 1)]
+    policy, hosts = Policy(derived.capabilities, derived.forbids), {"credential:key": ["api.test:443"]}
+    return rule(
+        asked, cited, Situation(policy, GateRules(**rules), denials, [9], tried, hosts, (), dict(drawn))
+    )
+
+
+def test_the_outcomes_come_in_order():
+    asked, denied = Need("write", "/w"), [("write", "/w/a")]
+    facts = {
+        "expand": [asked],
+        "irreversible": [Forbid("write", "/w/b")],
+        "forbids": [Forbid("read", "/w/a")],
+    }
+    assert ruling(asked, denied, **facts).outcome == "deny"
+    del facts["forbids"]
+    assert ruling(asked, denied, **facts).outcome == "require-human"
+    del facts["irreversible"]
+    assert ruling(asked, denied, **facts).outcome == "allow-narrower"
+    assert ruling(Need("write", "/w/a"), denied, **facts).outcome == "allow-once"
+
+
+def test_evidence_is_the_cited_denial_or_else_the_latest_that_fits():
+    asked, denied = (
+        Need("read", "/w"),
+        [("read", "/w/a"), ("read", "/w/b"), ("read", "/wide"), ("write", "/w/c")],
+    )
+    grants = [ruling(asked, denied, cited=cited, expand=[asked]).grant for cited in (None, 1, 3, 4, 5)]
+    assert [grant and grant.resource for grant in grants] == ["/w/b", "/w/a", None, None, None]
+    assert "transient" in ruling(asked, denied, cited=9, expand=[asked]).reason
+
+
+@pytest.mark.parametrize(
+    ("narrow", "facts", "outcome"),
+    [
+        (SEARCH, {}, "deny"),
+        (SEARCH, {"tried": [SEARCH]}, "allow-once"),
+        (SEARCH, {"forbids": [Forbid("invoke", SEARCH)]}, "allow-once"),
+        ("tool:index:*", {}, "deny"),
+        ("tool:index:*", {"tried": ["tool:index:find"]}, "allow-once"),
+        ("tool:harness:Read", {}, "allow-once"),
+    ],
+)
+def test_a_narrower_tool_stands_in_the_way_only_while_it_could_be_seen_to_be_tried(narrow, facts, outcome):
+    asked, ranks = Need("invoke", EDIT), [[[narrow], [EDIT], [PURGE]]]
+    found = ruling(asked, [asked[:2]], [Need("invoke", SEARCH)], expand=[asked], ranks=ranks, **facts)
+    assert found.outcome == outcome
+
+
+@pytest.mark.parametrize("act", [("connect", "new.test:443"), ("invoke", "credential:key"), ("invoke", EDIT)])
+def test_something_new_takes_a_person_even_inside_expand(act):
+    assert ruling(Need(*act), [act], expand=[Need(*act)]).outcome == "require-human"
+    assert ruling(Need(*act), [act], [Need(*act, count=1)], expand=[Need(*act)]).outcome == "allow-once"
+
+
+def test_a_refusal_at_a_host_is_evidence_for_its_own_credential_unless_it_was_forbidden():
+    asked, own = Need("invoke", "credential:key"), ("connect", "api.test:443")
+    assert ruling(asked, [own]).outcome == ruling(asked, [("connect", "api.test")]).outcome == "require-human"
+    assert ruling(asked, [("connect", "other.test:443")]).outcome == "deny"
+    assert ruling(asked, [own], forbids=[Forbid(*own)]).outcome == "deny"
+
+
+def test_a_grant_keeps_its_entrys_time_and_what_is_left_of_its_count():
+    asked, expand = Need("read", "/w"), [Need("read", "/w", count=3, time=60)]
+    grant = ruling(asked, [("read", "/w/a")], expand=expand, drawn={0: 1}).grant
+    assert (grant.count, grant.time) == (2, 60)
+    assert ruling(asked, [("read", "/w/a")], expand=expand, drawn={0: 3}).outcome == "require-human"
+
+
+acts = st.tuples(st.sampled_from(["read", "write"]), st.sampled_from(["/w", "/w/a", "/w/a/b", "/w/ab", "/x"]))
+
+
+def includes(wide, narrow):
+    return wide[0] in (narrow[0], "write") and f"{narrow[1]}/".startswith(f"{wide[1]}/")
+
+
+@given(acts, st.lists(acts), st.lists(acts), st.lists(acts, max_size=1))
+def test_the_gate_alone_grants_only_a_denied_act_within_the_request_and_expand(
+    asked, denied, expand, forbids
+):
+    rules = {"forbids": [Forbid(*each) for each in forbids], "expand": [Need(*each) for each in expand]}
+    found = ruling(Need(*asked), denied, **rules)
+    if found.outcome.startswith("allow"):
+        act = found.grant[:2]
+        assert act == denied[found.evidence - 1]
+        assert includes(asked, act)
+        assert any(includes(entry, act) for entry in expand)
+        assert not any(
+            includes(("write", path), act) and action in ("read", act[0]) for action, path in forbids
+        )
