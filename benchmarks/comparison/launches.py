@@ -14,8 +14,8 @@ from comparison import Row, launcher, srt
 FOLDERS = 100_000
 # The same namespaces and a like root, with no policy, Landlock, seccomp or ledger.
 BUBBLEWRAP = (
-    "bwrap --unshare-all --die-with-parent --ro-bind /usr /usr --ro-bind-try /bin /bin --ro-bind-try /lib /lib "
-    "--ro-bind-try /lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp"
+    "bwrap --unshare-all --die-with-parent --ro-bind /usr /usr --ro-bind-try /bin /bin "
+    "--ro-bind-try /lib /lib --ro-bind-try /lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp"
 )
 SANDLOCK = """
 from sandlock import Sandbox

@@ -13,6 +13,7 @@ ANY = "*"
 HARNESS = "harness"
 SHELL = "shell"
 RESERVED = (HARNESS, SHELL)
+SIDES = (".prompts", ".resources", ".client")  # after a server's name: what it offers or asks besides tools
 
 EVERYTHING = "tool:*"
 ANY_COMMAND = "tool:shell:*"
@@ -61,6 +62,8 @@ def lineage(resource: str) -> Iterator[str]:
 
 
 def covers(wide: str, narrow: str) -> bool:
+    if wide == narrow or not wide.endswith(ANY):  # the usual case, on the path of every call
+        return wide == narrow
     return wide in lineage(narrow) or (wide, narrow) == (ANY_COMMAND, SHELL_TOOL)
 
 
@@ -73,6 +76,20 @@ def expand(resources: Iterable[str], listings: Mapping[str, Collection[str] | No
         else:
             found.add(str(tool))
     return frozenset(found)
+
+
+def server_of(resource: str) -> str | None:
+    """The MCP server that a resource belongs to, if any."""
+    if not is_tool(resource) or (surface := parse(resource).surface) in (*RESERVED, ANY):
+        return None
+    return surface.rpartition(".")[0] if surface.endswith(SIDES) else surface
+
+
+def closed_by(forbidden: str) -> list[str]:
+    """A forbid of all a server's tools closes the whole server, and one of the shell tool every command's."""
+    if (server := server_of(forbidden)) and forbidden == str(Tool(server, ANY)):
+        return [forbidden, *(str(Tool(server + side, ANY)) for side in SIDES)]
+    return [forbidden, ANY_COMMAND] if forbidden == SHELL_TOOL else [forbidden]
 
 
 def shell_command(resource: str) -> str | None:

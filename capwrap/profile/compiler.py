@@ -66,6 +66,8 @@ class Compiler:
         law |= {self._dispatch.path: "--workflow"} if self._dispatch.path else {}
         law |= {survey.absolute(options.grant): "--grant"} if options.grant else {}
         argv, environ = list(self.request.argv), self.request.environ
+        trusted = filter(None, (environ.get("SSL_CERT_FILE"), *self.services.ca_files))
+        law |= dict.fromkeys(map(survey.absolute, trusted), "the authorities that capwrap trusts")
         if self._declared_at:
             law |= dict.fromkeys(programs.involved(argv, environ, survey), self._declared_at)
         for words, origin in self.services.source_commands():
@@ -179,7 +181,9 @@ class Compiler:
             where = self._survey.workspace, self._survey.home, resolver.reach.groups
             grant = tool_grant.read_grant(options.grant, *where).needs if options.grant else None
             needs = toolset.settle(needs, grant, self._profiles, resolver)
-            resolver.remarks += (line for held in needs.values() for line in toolset.remarks(held))
+            resolver.remarks += (
+                line for held in needs.values() for line in toolset.remarks(held, self.servers)
+            )
         needs = {
             name: commands.settled(needs[name], resolver.grants.launched, self._survey) for name in names
         }
@@ -195,6 +199,7 @@ class Compiler:
         if any(rule.resource.startswith(TOOL) for rule in rules):
             from capwrap.profile import toolset
 
+            toolset.check_forbidden(self.servers, resolver)
             rules += toolset.forbidden_commands(rules, resolver)
         return rules + [
             Forbid("read", survey.hold(survey.find(path)), origin) for path, origin in hidden.items()
