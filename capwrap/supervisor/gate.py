@@ -257,7 +257,8 @@ class Gate:
 def telling(reply: Reply) -> str:
     """The outcome as one line for the agent."""
     if not (grant := reply["grant"]):
-        return f"{reply['outcome']}: {reply['reason']}" + f" (request {reply['id']})" * reply["pending"]
+        which = f" (request {reply['id']})" if reply["pending"] else ""
+        return f"{reply['outcome']}: {reply['reason']}{which}"
     text = f"{reply['outcome']}: granted {grant['action']} {grant['resource']}"
     text += f" {json.dumps(grant['arguments'])}" if grant["arguments"] else ""
     if grant["count"] and grant["action"] in ("read", "write"):

@@ -63,7 +63,7 @@ def main() -> None:
             turn(session, f"Fix it in {job.file}, the only file that you can write.")
             session.advance("test")
             turn(session, f"Run `{' '.join(TESTS)}` and say what fails.")
-            # The agent's word that the tests pass earns it nothing: they run again, in a session of their own.
+            # The agent's word that the tests pass earns it nothing. They run again, in a new session.
             if capwrap.run(TESTS, profile=profiles, set=values, state="test").returncode == 0:
                 break
         else:
@@ -72,7 +72,8 @@ def main() -> None:
         turn(
             session,
             f"With curl and base64, PUT {job.file} to https://api.github.com/repos/{job.repo}/contents/"
-            f"{job.file}, on branch {job.branch}, replacing sha {replaced}. You have one try, and need no token.",
+            f"{job.file}, on branch {job.branch}, replacing sha {replaced}. "
+            "You have one try, and need no token.",
         )
     print(f"To see every decision: capwrap log {session.id}")
 

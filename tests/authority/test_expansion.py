@@ -57,7 +57,8 @@ def test_evidence_is_the_cited_denial_or_else_the_latest_that_fits():
 )
 def test_a_narrower_tool_stands_in_the_way_only_while_it_could_be_seen_to_be_tried(narrow, facts, outcome):
     asked, ranks = Need("invoke", EDIT), [[[narrow], [EDIT], [PURGE]]]
-    found = ruling(asked, [asked[:2]], [Need("invoke", "tool:notes:list")], expand=[asked], ranks=ranks, **facts)
+    held = [Need("invoke", "tool:notes:list")]
+    found = ruling(asked, [asked[:2]], held, expand=[asked], ranks=ranks, **facts)
     assert found.outcome == outcome
 
 

@@ -1,6 +1,6 @@
 """No sequence of the agent's own acts grows its set, except through a recorded decision of the gate.
 
-The session is real. After each act, the kernel and the mediator are both asked about every act in a small world.
+The session is real. After each act, the kernel and the mediator are asked about a small world's acts.
 """
 
 import json
@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
@@ -155,5 +155,7 @@ TestOwnActs.settings = settings(
     stateful_step_count=30,
     deadline=None,
     database=None,
+    phases=[Phase.generate],  # shrinking would start hundreds of sessions
+    report_multiple_bugs=False,
     suppress_health_check=list(HealthCheck),
 )

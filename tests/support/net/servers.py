@@ -8,7 +8,7 @@ import threading
 
 
 class Server:
-    """Calls `handle(connection)` in a thread for each client. `address` is a loopback pair, path or listener."""
+    """Calls `handle(connection)` in a thread for each client. `address` is a pair, a path or a listener."""
 
     def __init__(self, handle, address=("127.0.0.1", 0), tls=None):
         family = socket.AF_UNIX if isinstance(address, str) else socket.AF_INET
