@@ -17,6 +17,7 @@ CHECKOUT = Path(__file__).parents[2]
 SAMPLE = CHECKOUT / "examples/wordcount"
 PAGES = [
     "README.md",
+    "docs/gate.md",
     *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger", "exec", "agents")),
 ]
 

@@ -6,7 +6,7 @@ The session is real. After each act, the kernel and the mediator are asked about
 import json
 import os
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
+from subprocess import PIPE
 
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
@@ -74,7 +74,7 @@ class OwnActs(RuleBasedStateMachine):
         for path in FILES:
             box.write(path, "")
         where = {"cwd": box.workspace, "environ": box.env, "profile": box.write("p.toml", PROFILE)}
-        pipes = {"stdin": PIPE, "stdout": PIPE, "stderr": DEVNULL, "text": True}
+        pipes = {"stdin": PIPE, "stdout": PIPE, "text": True}
         self.session = capwrap.spawn(["/usr/bin/python3", "-S", "-c", AGENT], **where, **pipes)
         self.feed, self.waiting = self.session.feed(), []
         self.held = self.perform()[1]
