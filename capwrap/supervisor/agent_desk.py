@@ -87,9 +87,19 @@ class AgentDesk:
             raise CapwrapError(f"a session may have {MOST_HANDLES} files open in this way at a time")
         with worker.books.lock:
             verdict = worker.books.judge(need.action, path)
-            if verdict.granted and not (os.path.isfile(path) or os.path.isdir(path)):
-                raise CapwrapError(f"{text} is neither a regular file nor a folder on the host")
+            if verdict.granted:  # before the use is counted
+                self._check_openable(need.action, text, path)
             if not worker.books.record(need.action, path, None, verdict).granted:
                 raise NotPermitted(f"denied {need.action} {text}: {verdict.reason}")
             worker.host = worker.host._replace(folders={**worker.host.folders, path: os.path.isdir(path)})
             worker.change(worker.standing._replace(opened=(*worker.standing.opened, need)))
+
+    def _check_openable(self, action: str, text: str, path: str) -> None:
+        if not (os.path.isfile(path) or os.path.isdir(path)):
+            raise CapwrapError(f"{text} is neither a regular file nor a folder on the host")
+        policy = self._worker.books.mediator.policy
+        for inner in (rule.resource for rule in policy.forbids if rule.resource in self._worker.host.folders):
+            if resources.within(inner, path) and (rule := policy.forbidding(action, inner)):
+                raise NotPermitted(
+                    f"a handle on {text} would reach what {rule.origin} rules out. Open a file in it instead"
+                )

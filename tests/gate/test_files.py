@@ -64,13 +64,13 @@ def test_one_write_replaces_or_appends_and_a_read_handle_cannot_write(live, user
     assert (user_box.workspace / "src/main.py").read_text() == "one\ntwo\n"
 
 
-def test_a_handle_ends_with_its_command_and_shows_nothing_forbidden(live):
-    session = live('[needs]\nread = [{ resource = "docs", count = 2 }]\n[forbid]\nread = ["docs/b.md"]')
-    both = "cat /proc/self/fd/$CAPWRAP_FD_FILE/a.md /proc/self/fd/$CAPWRAP_FD_FILE/b.md"
-    output = session.fails(f"capwrap open docs -- sh -c '{both}'")
-    assert ("text of docs/a.md" in output, "text of docs/b.md" in output) == (True, False)
-    keeper = session.ok("capwrap open docs/a.md -- sh -c 'sleep 600 >/dev/null 2>&1 & echo $!'")
-    session.fails(f"cat /proc/{keeper.split()[0]}/fd/*")
+def test_a_handle_ends_with_its_command_and_reaches_nothing_forbidden(live):
+    counted = '[needs]\nread = [{ resource = ["docs", "src"], count = 1 }]\n'
+    session = live(counted + '[forbid]\nread = ["docs/b.md"]')
+    assert "Open a file in it" in session.fails("capwrap open docs -- true")
+    through = "cat /proc/self/fd/$CAPWRAP_FD_FILE/main.py"
+    assert session.ok(f"capwrap open src -- sh -c '{through}'") == "text of src/main.py"
+    session.ok("capwrap open docs/a.md -- sh -c 'exec 9<&0; sleep 600 >/dev/null 2>&1 &'")
     assert [each["name"] for each in session.records("ended")] in (["sleep"], ["sh"])
 
 

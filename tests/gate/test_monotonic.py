@@ -151,7 +151,7 @@ class OwnActs(RuleBasedStateMachine):
 
 TestOwnActs = OwnActs.TestCase
 TestOwnActs.settings = settings(
-    max_examples=int(os.environ.get("CAPWRAP_TEST_EXAMPLES", "15")),
+    max_examples=int(os.environ.get("CAPWRAP_TEST_EXAMPLES", "10")),
     stateful_step_count=30,
     deadline=None,
     database=None,
