@@ -46,6 +46,10 @@ class Survey:
         """From now on find only what a session can see, so that it learns nothing more of the host."""
         self._sees, self._seen = sees, {}
 
+    @property
+    def is_veiled(self) -> bool:
+        return self._sees is not None
+
     def absolute(self, text: str) -> str:
         if text == "~" or text.startswith("~/"):
             return self.home + text[1:]
@@ -79,7 +83,7 @@ class Survey:
 
     def as_stored(self, path: str) -> str:
         """The absolute path, with accents composed or decomposed as the names on disk have them."""
-        if path.isascii() or os.path.lexists(path):
+        if path.isascii() or self._sees or os.path.lexists(path):
             return path
         from unicodedata import normalize
 
@@ -96,10 +100,15 @@ class Survey:
     def exists(self, path: str) -> bool:
         return bool(self.find(path).mode)
 
+    def shows(self, path: str) -> bool:
+        """False for what lies behind the veil."""
+        return not self._sees or self.find(path).problem != errno.EPERM
+
     def names(self, folder: str) -> list[str]:
         if folder not in self._listed:
             try:
-                self._listed[folder] = sorted(os.listdir(folder))
+                names = os.listdir(folder) if self.shows(folder) else []
+                self._listed[folder] = sorted(name for name in names if self.shows(f"{folder}/{name}"))
             except OSError as error:
                 self._listed[folder] = []
                 self.note_error(folder, error)

@@ -18,6 +18,8 @@ SAMPLE = CHECKOUT / "examples/wordcount"
 PAGES = [
     "README.md",
     "docs/gate.md",
+    "docs/delegation.md",
+    "docs/labels.md",
     *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger", "exec", "agents")),
 ]
 
