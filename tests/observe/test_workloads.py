@@ -1,0 +1,18 @@
+import pytest
+
+from tests.support.box import succeeded
+from tests.support.workloads import LEARN, LEARNED, WORKLOADS
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_a_learned_profile_is_short_passes_the_same_work_and_refuses_a_neighbour(user_box, name):
+    with WORKLOADS[name](user_box) as (work, neighbour):
+        work(LEARN)
+        text = (user_box.workspace / "learned.toml").read_text()
+        assert len(text.splitlines()) < 60, text
+        work(LEARNED)
+    refused = user_box.run(
+        "cat", neighbour, options=["-p", "learned.toml"], env={"ANTHROPIC_API_KEY": "made-up"}
+    )
+    assert (refused.returncode, refused.stdout) == (1, ""), text
+    assert succeeded(user_box.run("cat", neighbour)) == (user_box.workspace / neighbour).read_text()
