@@ -117,7 +117,8 @@ def test_a_bad_message_gets_an_error_and_the_session_goes_on_answering(live):
         for data in (
             frame(b"\xff{"), frame(b""), frame(b"[" * 100000), frame(b'[2, "why", {}]'), b"\xff" * 4,
             message("why"), message("why", action="read", resource="a\0", cwd="/"),
-            message("why", action="fly", resource="a", cwd="/"), message("signal", number=9),
+            message("why", action="fly", resource="a", cwd="/"),
+            message("signal", number=9, from_terminal=False),
         ):
             kind, body = send(data)
             print(kind, body["message"])
