@@ -1,10 +1,10 @@
 """The paths of a task that may hold labelled data, kept for its later sessions."""
 
 import fcntl
-import json
 import os
 from collections.abc import Callable, Iterable
 
+from capwrap.authority import quick_json
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.provenance import digest
 
@@ -22,7 +22,7 @@ class LabelStore:
         """A record that cannot be read stops the launch: taking it for empty would drop its labels."""
         try:
             with open(self._path, "rb") as file:
-                kept = json.load(file)
+                kept = quick_json.loads(file.read())
             if kept["v"] != VERSION:
                 raise ValueError(f"it has version {kept['v']}, and this release reads version {VERSION}")
             return {path: frozenset(labels) for path, labels in kept["paths"].items()}
@@ -48,7 +48,7 @@ class LabelStore:
                 if (after := change(before := self.read())) != before:
                     paths = {path: sorted(after[path]) for path in sorted(after)}
                     with open(draft := f"{self._path}.draft", "w") as file:
-                        json.dump({"v": VERSION, "task_id": self._task_id, "paths": paths}, file)
+                        file.write(quick_json.dumps({"v": VERSION, "task_id": self._task_id, "paths": paths}))
                         file.flush()
                         os.fsync(file.fileno())
                     os.rename(draft, self._path)

@@ -5,12 +5,12 @@ repeats it as `prev`. So a record vouches for its own bytes, and for everything 
 """
 
 import _thread
-import json
 import os
 import stat
 import time
 from collections.abc import Callable, Iterable
 
+from capwrap.authority import quick_json
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any
 from capwrap.authority.provenance import digest_bytes
@@ -22,8 +22,6 @@ DEFAULT_MOST_BYTES = 1 << 30
 _NARROWING = frozenset(("revocation", "ended", "cut", "stop", "expiry", "exit", "exposure", "change"))
 
 Entry = tuple[str, dict[str, Any]]  # a record's kind, and its own fields
-
-_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Ledger:
@@ -84,9 +82,8 @@ class _Chain:
                 raise CapwrapError("the session has ended")
             seq, head, lines, now = self._seq, self.head, [], round(time.time(), 6)
             for kind, fields in entries:
-                line = _encode(
-                    {"v": VERSION, "seq": seq, "time": now, **whose, "kind": kind, "prev": head, **fields}
-                ).encode()
+                record = {"v": VERSION, "seq": seq, "time": now, **whose, "kind": kind, "prev": head}
+                line = quick_json.dumps(record | fields, quick_json.COMPACT).encode()
                 seq, head = seq + 1, digest_bytes(line)
                 lines.append(line[:-1] + HASH_FIELD + head.encode() + b'"}\n')
             try:

@@ -3,8 +3,6 @@
 Unlike a shell's, `*` also matches a name that starts with a dot: a forbid must not miss those.
 """
 
-from fnmatch import fnmatchcase
-
 
 def is_pattern(text: str) -> bool:
     return "*" in text or "?" in text or "[" in text
@@ -15,6 +13,15 @@ def escape(text: str) -> str:
     return text.replace("[", "[[]").replace("*", "[*]").replace("?", "[?]")
 
 
+def fits(name: str, pattern: str) -> bool:
+    """Whether one name matches. The usual patterns are tried by hand, so that a launch needs no `re`."""
+    if not is_pattern(start := pattern.removesuffix("*")):
+        return name == pattern if start == pattern else name.startswith(start)
+    from fnmatch import fnmatchcase
+
+    return fnmatchcase(name, pattern)
+
+
 def covers(pattern: str, path: str) -> bool:
     """Whether the absolute pattern matches `path` or a folder above it."""
     parts = pattern.strip("/").split("/")
@@ -23,7 +30,7 @@ def covers(pattern: str, path: str) -> bool:
         if len(parts) in places:
             return True
         stay = {at for at in places if parts[at] == "**"}
-        places = _past_stars(parts, stay | {at + 1 for at in places if fnmatchcase(name, parts[at])})
+        places = _past_stars(parts, stay | {at + 1 for at in places if fits(name, parts[at])})
     return len(parts) in places
 
 

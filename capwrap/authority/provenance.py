@@ -1,23 +1,22 @@
 """Hashes that name a derivation or a set by its content."""
 
-import json
 import sys
+
+from capwrap.authority import quick_json
 
 try:  # hashlib would load OpenSSL at every launch
     sha256 = __import__("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256
 except ImportError:
     from hashlib import sha256
 
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
-
 
 def canonical(value: object) -> str:
-    return _canonical(value)
+    return quick_json.dumps(value, quick_json.COMPACT, sort_keys=True)
 
 
 def digest(value: object) -> str:
     """The hash of a JSON value, whatever the order of its keys."""
-    return digest_bytes(_canonical(value).encode())
+    return digest_bytes(canonical(value).encode())
 
 
 def digest_bytes(data: bytes) -> str:

@@ -4,9 +4,9 @@ Each has exactly the fields below. `from_dict` refuses a missing field, an extra
 record that was read is as good as one that was derived.
 """
 
-import json
 from collections.abc import Mapping
 
+from capwrap.authority import quick_json
 from capwrap.authority.errors import unknown
 from capwrap.authority.hints import Any, NamedTuple
 
@@ -57,7 +57,7 @@ class Capability(NamedTuple):
         return {**self._asdict(), "constraints": self.constraints.to_dict()}
 
     def to_json(self) -> str:
-        return json.dumps(self.to_dict())
+        return quick_json.dumps(self.to_dict())
 
     @classmethod
     def from_dict(cls, data: object) -> "Capability":
@@ -97,7 +97,7 @@ class PermissionExpansionRequest(NamedTuple):
         }
 
     def to_json(self) -> str:
-        return json.dumps(self.to_dict())
+        return quick_json.dumps(self.to_dict())
 
     @classmethod
     def from_dict(cls, data: object) -> "PermissionExpansionRequest":
@@ -135,7 +135,7 @@ class PermissionDecision(NamedTuple):
         }
 
     def to_json(self) -> str:
-        return json.dumps(self.to_dict())
+        return quick_json.dumps(self.to_dict())
 
     @classmethod
     def from_dict(cls, data: object) -> "PermissionDecision":
@@ -158,6 +158,8 @@ class PermissionDecision(NamedTuple):
 
 def load_json(text: str | bytes) -> Any:
     """Parse JSON that decides something: a repeated key, NaN or endless nesting is a ValueError."""
+    import json
+
     try:
         return json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_no_constant)
     except RecursionError:

@@ -4,11 +4,11 @@ import ctypes
 import fcntl
 import os
 import select
-import signal
 import struct
 import time
 from collections.abc import Iterable
 
+from capwrap.kernel import signals as signal
 from capwrap.kernel.libc import call, words
 
 _SIGINFO_SIZE = 128

@@ -10,9 +10,9 @@ import _socket
 import ctypes
 import errno
 import os
-import signal
 
 from capwrap.kernel import namespaces, process, syscalls
+from capwrap.kernel import signals as signal
 from capwrap.kernel.libc import call, words
 
 TYPE_CHECKING = False  # a launch does without `typing`

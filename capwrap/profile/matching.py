@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 
-from capwrap.authority.globs import is_pattern
+from capwrap.authority.globs import fits, is_pattern
 from capwrap.profile.survey import Survey
 
 
@@ -31,9 +30,9 @@ def fixed_part(pattern: str) -> tuple[str, str]:
 
 
 def _fitting(names: list[str], part: str) -> list[str]:
-    if part.endswith("*") and not is_pattern(part[:-1]):  # spares every launch a regular expression
+    if part.endswith("*") and not is_pattern(part[:-1]):  # the usual case, in what may be a long list
         return [name for name in names if name.startswith(part[:-1])]
-    return [name for name in names if fnmatchcase(name, part)]
+    return [name for name in names if fits(name, part)]
 
 
 def _is_there(path: str, survey: Survey) -> bool:

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
 
-from capwrap.authority import resources
+from capwrap.authority import globs, resources
 from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.resources import is_path, lineage, nearest
 from capwrap.authority.workflow import Forbid, Need
@@ -47,7 +46,7 @@ class Protections:
         spellings = paths.spellings(entry, self._parameters, self._survey)
         named = [path for spelling in spellings for path in self._named(entry, spelling)]
         for path in self._git_paths if entry.resource == "@git" else named:
-            excepted = any(fnmatchcase(os.path.basename(path), name) for name in entry.excepted)
+            excepted = any(globs.fits(os.path.basename(path), name) for name in entry.excepted)
             if not (excepted or (entry.files_only and self._survey.find(path).is_folder)):
                 yield from self.guard(entry.action, path, entry.origin)
 

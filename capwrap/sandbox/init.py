@@ -9,11 +9,11 @@ import fcntl
 import os
 import resource
 import select
-import signal
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import NoReturn
 from capwrap.kernel import events, landlock, mounts, namespaces, process, seccomp
+from capwrap.kernel import signals as signal
 from capwrap.sandbox.attic import INERT
 from capwrap.sandbox.link import Command, Link, describe
 

@@ -10,12 +10,12 @@ import errno
 import os
 import resource
 import select
-import signal
 import sys
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any, NoReturn
 from capwrap.kernel import events, mounts, namespaces, process
+from capwrap.kernel import signals as signal
 from capwrap.sandbox import descriptors, init
 from capwrap.sandbox.attic import Attic, clone
 from capwrap.sandbox.layout import Plan

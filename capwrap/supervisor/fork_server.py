@@ -5,10 +5,10 @@ an empty environment, learns nothing about any session, and exits when the progr
 """
 
 import os
-import signal
 from typing import NoReturn
 
 from capwrap.kernel import process
+from capwrap.kernel import signals as signal
 from capwrap.profile.options import Options
 from capwrap.supervisor.lifetime import conduct
 from capwrap.supervisor.owner import Owner, fork_sandbox

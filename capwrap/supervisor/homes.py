@@ -6,10 +6,10 @@ session that finds itself alone with the home.
 """
 
 import fcntl
-import json
 import os
 import stat
 
+from capwrap.authority import quick_json
 from capwrap.authority.errors import CapwrapError
 from capwrap.sandbox.layout import HOME, Plan
 
@@ -30,7 +30,7 @@ class StoredHome:
     def note(self, plan: Plan) -> None:
         """List what `plan` is about to make."""
         lines = [
-            json.dumps([path[len(above.path) + 1 :], plan.links.get(path)]) + "\n"
+            quick_json.dumps([path[len(above.path) + 1 :], plan.links.get(path)]) + "\n"
             for path in (*plan.mounts, *plan.links)
             if (above := plan.outer(path)).kind == HOME
         ]
@@ -44,7 +44,7 @@ class StoredHome:
         if size := os.fstat(self._list).st_size:
             for line in sorted(set(os.pread(self._list, size, 0).splitlines()), reverse=True):
                 try:
-                    self._remove(*json.loads(line))
+                    self._remove(*quick_json.loads(line))
                 except (OSError, ValueError):  # it has gone, or has become the agent's own
                     continue
             os.ftruncate(self._list, 0)

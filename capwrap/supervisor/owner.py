@@ -2,10 +2,10 @@
 
 import os
 import select
-import signal
 
 from capwrap.authority.hints import TYPE_CHECKING
 from capwrap.authority.text import inert
+from capwrap.kernel import signals as signal
 from capwrap.sandbox.sandbox import Sandbox
 from capwrap.wire import messages
 from capwrap.wire.channel import Channel

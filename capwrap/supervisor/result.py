@@ -1,10 +1,10 @@
 """How a session ended, and the `--result` file that tells a dispatcher."""
 
-import json
 import os
 import stat
 from collections.abc import Sequence
 
+from capwrap.authority import quick_json
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any, NamedTuple
 
@@ -40,7 +40,7 @@ class ResultFile:
             raise CapwrapError(f"--result: {given}: {error.strerror}") from None
 
     def write(self, outcome: Outcome) -> None:
-        data = json.dumps({"v": VERSION, **outcome._asdict()}).encode() + b"\n"
+        data = quick_json.dumps({"v": VERSION, **outcome._asdict()}).encode() + b"\n"
         draft, flags = f".capwrap-{os.urandom(8).hex()}", os.O_WRONLY | os.O_CREAT | os.O_EXCL
         try:
             fd = self._stream if self._stream >= 0 else os.open(draft, flags, 0o666, dir_fd=self._folder)

@@ -1,11 +1,11 @@
 """`capwrap run`: the process that the shell started becomes the supervisor, and stands in for the command."""
 
 import os
-import signal
 from collections.abc import Sequence
 
 from capwrap.authority.hints import TYPE_CHECKING
 from capwrap.kernel import events
+from capwrap.kernel import signals as signal
 from capwrap.profile.options import Options
 from capwrap.supervisor.owner import Owner, fork_sandbox
 

@@ -1,10 +1,10 @@
 """One end of a conversation: length-prefixed JSON on a Unix socket, with descriptors alongside."""
 
 import _socket  # the `socket` module would add two milliseconds to every launch
-import json
 import os
 from collections.abc import Sequence
 
+from capwrap.authority import quick_json
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any
 from capwrap.wire.messages import MAX_BYTES, MAY_SEND, MOST_BYTES_FROM, VERSION, Form, flaw
@@ -53,7 +53,7 @@ class Channel:
         """Send a message. False means that the other end has gone."""
         if len(fds) > self._outgoing.get(kind, _NO_FORM).fds:
             raise ProtocolError(f'"{kind}" with {len(fds)} descriptors may not be sent to the {self._peer}')
-        data = json.dumps([VERSION, kind, body or {}]).encode()
+        data = quick_json.dumps([VERSION, kind, body or {}]).encode()
         if len(data) > self._most_out:
             raise ProtocolError(f'"{kind}" is larger than {self._most_out} bytes')
         packed = b"".join(fd.to_bytes(_FD, "little") for fd in fds)
@@ -98,7 +98,7 @@ class Channel:
 
     def _check(self, data: bytes, fds: list[int]) -> Message:
         try:
-            version, kind, body = json.loads(data)
+            version, kind, body = quick_json.loads(data)
         except (ValueError, TypeError, RecursionError):
             raise ProtocolError(f"the {self._peer} sent a malformed message") from None
         if version != VERSION:

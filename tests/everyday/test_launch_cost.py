@@ -1,25 +1,34 @@
 """What a launch leaves out in order to be quick. Nothing here is timed."""
 
-from tests.support.box import CAPWRAP, succeeded
+from tests.support.box import succeeded
 
 SLOW = {
     "asyncio",
     "click",
     "dataclasses",
+    "enum",
     "hashlib",
+    "json",
     "psutil",
     "pyseccomp",
+    "re",
     "ssl",
     "subprocess",
+    "threading",
     "tomllib",
     "typing",
 }
 
 
 def imported_by_a_launch(box):
-    result = box.host(box.python, "-X", "importtime", CAPWRAP, "run", "--", "true")
-    succeeded(result)
-    return {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    """Beyond what the interpreter imports by itself. An older pip's script would add `re`."""
+
+    def imported(*arguments):
+        result = box.host(box.python, "-X", "importtime", "-c", *arguments)
+        succeeded(result)
+        return {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+
+    return imported("from capwrap.cli.main import main; main()", "run", "--", "true") - imported("pass")
 
 
 def test_slow_modules_are_imported_only_to_fill_the_caches(user_box):

@@ -4,8 +4,8 @@ Start it before the command runs. Every method may be called from any thread.
 """
 
 import _socket
+import _thread
 import os
-import threading
 from collections.abc import Callable, Iterable
 
 from capwrap.authority import hosts
@@ -36,7 +36,7 @@ class NetworkBroker:
         self._socket_paths: set[str] = set()
         self._connections: Connections | None = None
         self._resolver: StubResolver | None = None
-        self._lock = threading.Lock()
+        self._lock = _thread.allocate_lock()
         self._closed = False
 
     def start(self, resources: Iterable[str]) -> None:

@@ -1,9 +1,10 @@
 """One thread that waits on every listening socket, and calls each one's handler when it is readable."""
 
 import _socket
+import _thread
 import os
 import select
-import threading
+import time
 from collections.abc import Callable
 
 from capwrap.authority.errors import CapwrapError
@@ -13,23 +14,23 @@ class Listeners:
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self._on_error = on_error
         self._handlers: dict[int, tuple[_socket.socket, Callable[[_socket.socket], None]]] = {}
-        self._lock = threading.Lock()
-        self._closed = threading.Event()
+        self._lock = _thread.allocate_lock()
+        self._closed = False
         self._epoll = select.epoll()
         self._wake = os.eventfd(0)
         self._epoll.register(self._wake, select.EPOLLIN)
-        self._thread = threading.Thread(target=self._run, name="capwrap-net", daemon=True)
+        self._running = _thread.allocate_lock()  # held for the thread's life; `threading` is slow to import
 
     def add(self, sock: _socket.socket, handler: Callable[[_socket.socket], None]) -> None:
         with self._lock:
-            if self._closed.is_set():
+            if self._closed:
                 sock.close()
                 raise CapwrapError("the network broker is closed")
             sock.setblocking(False)
             self._handlers[sock.fileno()] = sock, handler
             self._epoll.register(sock, select.EPOLLIN)
-            if self._thread.ident is None:
-                self._thread.start()
+            if not self._running.locked():
+                self._start()
 
     def remove(self, sock: _socket.socket) -> None:
         with self._lock:
@@ -39,22 +40,32 @@ class Listeners:
 
     def close(self) -> None:
         with self._lock:
-            if self._closed.is_set():
+            if self._closed:
                 return
-            self._closed.set()
+            self._closed = True
         os.eventfd_write(self._wake, 1)
-        if self._thread.ident is not None:
-            self._thread.join()
+        self._running.acquire()
         for sock, _ in list(self._handlers.values()):
             self.remove(sock)
         self._epoll.close()
         os.close(self._wake)
 
+    def _start(self) -> None:
+        self._running.acquire()
+        try:
+            _thread.start_new_thread(self._run, ())
+        except RuntimeError:
+            self._running.release()
+            raise
+
     def _run(self) -> None:
-        while not self._closed.is_set():
-            for descriptor, _ in self._epoll.poll():
-                if entry := self._handlers.get(descriptor):
-                    self._handle(*entry)
+        try:
+            while not self._closed:
+                for descriptor, _ in self._epoll.poll():
+                    if entry := self._handlers.get(descriptor):
+                        self._handle(*entry)
+        finally:
+            self._running.release()
 
     def _handle(self, sock: _socket.socket, handler: Callable[[_socket.socket], None]) -> None:
         try:
@@ -65,4 +76,4 @@ class Listeners:
             if sock.fileno() < 0:
                 return  # removed meanwhile
             self._on_error(error)
-            self._closed.wait(0.1)  # out of descriptors, most likely, and the socket is still readable
+            time.sleep(0.1)  # out of descriptors, most likely, and the socket is still readable

@@ -9,8 +9,8 @@ is recorded as a denial. An address is never given to a second name.
 """
 
 import _socket
+import _thread
 import errno
-import threading
 from collections.abc import Callable, Iterable
 
 from capwrap.authority import hosts
@@ -38,7 +38,7 @@ class Names:
         self._learnt: dict[str, str] = {}  # least recently asked for first
         self._assigned = 0
         self._listeners: dict[tuple[str, int], _socket.socket] = {}
-        self._lock = threading.Lock()
+        self._lock = _thread.allocate_lock()
 
     def fix(self, addresses: dict[str, str]) -> None:
         """Take on the names of the hosts file. This comes before all else."""

@@ -5,7 +5,7 @@ command starts, so that the agent never gets to change a file or a program that 
 """
 
 import _socket
-import threading
+import _thread
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from capwrap.authority import hosts
@@ -50,7 +50,7 @@ class Outside:
         self.private: set[str] = set()
         self._mappings = dict(mappings or {})
         self._ca: SessionCA | None = None
-        self._lock = threading.Lock()
+        self._lock = _thread.allocate_lock()
 
     def adopt(self, secrets: Iterable[Secret], private: Iterable[str], ca_files: Iterable[str]) -> None:
         """Add secrets that are already unlocked, hosts that may have private addresses, and authorities."""

@@ -6,9 +6,9 @@ bind a low port, and make a granted IP literal an address of the sandbox's loopb
 """
 
 import _socket
+import _thread
 import errno
 import os
-import threading
 
 from capwrap.authority import hosts
 from capwrap.brokers.net.contract import Namespace
@@ -27,7 +27,7 @@ _BACKLOG = 1024
 class Inside:
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
-        self._lock = threading.Lock()
+        self._lock = _thread.allocate_lock()
 
     def listener(self, address: Address) -> _socket.socket:
         if not hosts.is_loopback(address[0]):

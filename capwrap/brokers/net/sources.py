@@ -3,10 +3,10 @@
 No error here quotes a secret, a file's content or a command's output.
 """
 
-import json
 import os
 from collections.abc import Mapping
 
+from capwrap.authority import quick_json
 from capwrap.brokers.net.problems import cause
 
 _LONGEST_SECRET = 16 * 1024
@@ -81,7 +81,7 @@ def _from_file(path: str, key: str) -> bytes:
 
 
 def _in_json(content: bytes, key: str) -> bytes | None:
-    found = json.loads(content)
+    found = quick_json.loads(content)
     for name in key.split("."):
         found = found.get(name) if isinstance(found, dict) else None
     return found.encode() if isinstance(found, str) else None

@@ -4,8 +4,8 @@ The file is read once, before the command starts. It may lie where the agent can
 added later could vouch for a false upstream. Only certificates are kept, as such files sometimes hold a key.
 """
 
+import _thread
 import os
-import threading
 from collections.abc import Mapping
 
 from capwrap.authority.errors import CapwrapError
@@ -31,7 +31,7 @@ class Trust:
         self.own = _certificates(os.path.join(cwd, path)) if path else ""
         self._own_is_system = path == _system_bundle()
         self._context: ssl.SSLContext | None = None
-        self._lock = threading.Lock()
+        self._lock = _thread.allocate_lock()
 
     def add(self, path: str) -> None:
         self.own += _certificates(path)
