@@ -43,13 +43,15 @@ def _is_there(path: str, survey: Survey) -> bool:
         return False
     except ValueError:
         return False
-    return True
+    return survey.shows(path)
 
 
 def _folders(top: str, survey: Survey) -> Iterator[str]:
     waiting = [top]
     while waiting:
-        yield (folder := waiting.pop())
+        if not survey.shows((folder := waiting.pop()) or "/"):
+            continue
+        yield folder
         try:
             with os.scandir(folder or "/") as entries:
                 waiting += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]

@@ -27,7 +27,9 @@ def test_it_writes_and_reads_what_json_does(value, sort_keys):
 
 @pytest.mark.parametrize("text", [b"", b"[1,", b'{"a" 1}', b"1 2", b'"\xff"'])
 def test_bad_text_is_a_value_error_though_json_was_never_imported(text):
-    program = f"from capwrap.authority.quick_json import loads\ntry: loads({text})\nexcept ValueError: exit(7)"
+    program = (
+        f"from capwrap.authority.quick_json import loads\ntry: loads({text})\nexcept ValueError: exit(7)"
+    )
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 7
 
 
