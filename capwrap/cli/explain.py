@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from capwrap.authority.records import Constraints
+from capwrap.cli import hindsight
 from capwrap.cli.flows import Flows
 from capwrap.cli.shared import (
     examples,
@@ -23,6 +24,7 @@ from capwrap.profile.company_schema import Companion
 from capwrap.profile.options import Options
 from capwrap.profile.task import SERVER, Task
 from capwrap.supervisor import harnessing
+from capwrap.supervisor.foresight import self_endings
 from capwrap.supervisor.prepare import Prepared, prepare, warnings
 
 
@@ -31,13 +33,26 @@ from capwrap.supervisor.prepare import Prepared, prepare, warnings
     epilog=examples("capwrap explain", "capwrap explain -p repair.toml --state edit --json -- pytest"),
 )
 @run_options
+@hindsight.session_options
 @json_option
 @click.option("--graph", is_flag=True, help="Print the states, workers and flows as Mermaid.")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND]")
-def explain(options: Options, as_json: bool, graph: bool, command: tuple[str, ...]) -> None:
+def explain(
+    options: Options,
+    session: str | None,
+    at: int | None,
+    as_json: bool,
+    graph: bool,
+    command: tuple[str, ...],
+) -> None:
     """Show the derived capabilities. Each comes with its origin and what enforces it. Runs nothing."""
     if graph and as_json:
         raise click.UsageError("choose one of --graph and --json")
+    if graph and session is not None:
+        raise click.UsageError("choose one of --graph and --session")
+    if moment := hindsight.recall(session, at, options, bool(command)):
+        hindsight.explain(moment, as_json)
+        return
     prepared = prepare(request(options, command))
     account, flows = _account(prepared), Flows(prepared)
     if as_json:
@@ -85,6 +100,7 @@ def _account(prepared: Prepared) -> dict[str, Any]:
         "harness_argv": list(launch.argv) if launch.argv != argv else None,
         "unenforced_guards": list(enforcement.unenforced_guards),
         "warnings": warnings(prepared)
+        + list(self_endings(prepared))
         + list(launch.notes)
         + [
             f"the private home keeps a login in {path}, which the agent can read"
