@@ -50,14 +50,7 @@ HOSTILE = "<script>document.title='ran'</script><img src=x>\x1b]0;ran\x07\u202e"
 
 def record_task(box, words=HOSTILE):
     """Two watched sessions of the task T-17, `first` and `second`. The second may also write the tests."""
-    for name in [
-        "src/app.py",
-        "src/old.py",
-        "tests/test_app.py",
-        "fixtures/a",
-        "changelog/next.md",
-        "docs/api.md",
-    ]:
+    for name in "src/app.py src/old.py tests/test_app.py fixtures/a changelog/next.md docs/api.md".split():
         box.write(name, "")
     box.write("repair.toml", PROFILE.format(command=json.dumps(echo_mcp_server.command(box))))
     box.write(box.outside / "task.json", '{"task_id": "T-17"}')
