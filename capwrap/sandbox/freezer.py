@@ -4,11 +4,11 @@ SIGSTOP to -1 takes in a child that is being forked, which no walk of /proc can.
 """
 
 import os
-import signal
 import time
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import NamedTuple
+from capwrap.kernel import signals as signal
 from capwrap.kernel.libc import call
 
 _STILL = "TtZX"
