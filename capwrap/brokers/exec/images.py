@@ -77,7 +77,7 @@ class Known:
         """Each known script that this interpreter is given, and whether just as its `#!` line says."""
         candidates = [each for each in self._scripts if argv and each.given_by(program, argv[0]) is not None]
         for at, word in enumerate(argv[1:_DEPTH] if candidates else (), 1):
-            if word.startswith("-") or not (path := _inside(pid, word)):
+            if word.startswith("-") or not (path := inside(pid, word)):
                 continue
             head = _head(path)
             alike = [script for script in candidates if script.head == head]
@@ -97,7 +97,7 @@ def _script(path: str, head: bytes) -> _Script:
     return _Script(path, head, os.path.realpath(interpreter), options, *later)
 
 
-def _inside(pid: int, word: str) -> str:
+def inside(pid: int, word: str) -> str:
     """A path by which the supervisor reaches what the process would open, links followed as it would."""
     root = f"/proc/{pid}/root"
     here, links = "" if word.startswith("/") else os.readlink(f"/proc/{pid}/cwd").rstrip("/"), 0

@@ -20,8 +20,16 @@ _LONGEST_MESSAGE = 1000
 
 
 class Stops:
-    def __init__(self, dispatcher: Dispatcher, admit: Admit, untraceable: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        admit: Admit,
+        untraceable: Callable[[str], None],
+        failed: Callable[[Notification], None] = lambda _: None,
+    ) -> None:
+        """`failed` hears of each execve that the kernel turned down, while its caller is still held."""
         self._dispatcher, self._admit, self._untraceable = dispatcher, admit, untraceable
+        self._failed = failed
         dispatcher.register(("execve", "execveat"), self._follow)
 
     def _follow(self, listener: Listener, notification: Notification) -> None:
@@ -37,6 +45,7 @@ class Stops:
             pid, event, number = stop
             try:
                 if event != ptrace.PTRACE_EVENT_EXEC:  # the execve failed; only a plain stop carries a signal
+                    self._failed(notification)
                     ptrace.detach(pid, 0 if event else number)
                     return
                 if settle(pid, self._admit):
