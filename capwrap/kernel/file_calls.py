@@ -9,6 +9,7 @@ from capwrap.kernel.notify import Notification
 
 AT_FDCWD = -100
 AT_SYMLINK_NOFOLLOW = 0x100
+RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 PATH_MAX = 4096
 
 LOOK = "look"  # asks whether it exists, and what it is
@@ -19,12 +20,12 @@ ALTER = "alter"  # changes what exists
 WRITE = "write"  # the same, or makes a file
 MAKE = "make"  # fails if it exists
 MAKE_FOLDER = "make folder"
-REMOVE = "remove"
+REMOVE = "remove"  # fails on a folder that holds anything
+MOVE = "move"  # is the old name in a rename
 REPLACE = "replace"  # is the new name in a rename
-_OPEN, _OPEN_HOW = (
-    "open",
-    "open_how",
-)  # flags decide; they are the argument after the path, or it points to them
+# For these, flags decide: the argument after the path, the struct that it points to, and the last argument.
+_OPEN, _OPEN_HOW, _RENAMING = "open", "open_how", "renaming"
+_RENAMES = {RENAME_NOREPLACE: (MOVE, MAKE), RENAME_EXCHANGE: (REPLACE, REPLACE)}
 
 
 class Operand(NamedTuple):
@@ -44,7 +45,7 @@ class _Place(NamedTuple):
     at_flags: int | None = None
 
 
-_RENAMEAT = (_Place(REMOVE, 0, 1), _Place(REPLACE, 2, 3))
+_RENAMEAT = (_Place(MOVE, 0, 1), _Place(REPLACE, 2, 3))
 # Each call's number on x86-64 and on aarch64, then its operands.
 CALLS: dict[str, tuple[int, int | None, tuple[_Place, ...]]] = {
     "open": (2, None, (_Place(_OPEN, None, 0),)),
@@ -87,9 +88,9 @@ CALLS: dict[str, tuple[int, int | None, tuple[_Place, ...]]] = {
     "unlink": (87, None, (_Place(REMOVE, None, 0),)),
     "rmdir": (84, None, (_Place(REMOVE, None, 0),)),
     "unlinkat": (263, 35, (_Place(REMOVE, 0, 1),)),
-    "rename": (82, None, (_Place(REMOVE, None, 0), _Place(REPLACE, None, 1))),
+    "rename": (82, None, (_Place(MOVE, None, 0), _Place(REPLACE, None, 1))),
     "renameat": (264, 38, _RENAMEAT),
-    "renameat2": (316, 276, _RENAMEAT),
+    "renameat2": (316, 276, (_Place(_RENAMING, 0, 1), _Place(_RENAMING, 2, 3))),
 }
 BY_NUMBER = {
     number: places
@@ -109,6 +110,8 @@ def operands(notification: Notification) -> Iterator[Operand]:
                 intent, follows = _opening(arguments[at + 1])
             elif intent == _OPEN_HOW:
                 intent, follows = _opening(int.from_bytes(_peek(memory, arguments[at + 1], 8), "little"))
+            elif intent == _RENAMING:
+                intent = _RENAMES.get(arguments[4] & 0xFF, (MOVE, REPLACE))[at > 1]
             elif at_flags is not None:
                 follows = not arguments[at_flags] & AT_SYMLINK_NOFOLLOW
             if ended and (path or intent == EXECUTE):

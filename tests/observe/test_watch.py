@@ -44,6 +44,14 @@ def test_uses_and_refusals_are_recorded_down_to_grandchildren(box):
     assert not (box.outside / "x").exists()
 
 
+def test_a_removal_or_a_rename_that_cannot_succeed_is_no_change(user_box):
+    for name in ("full/file", "a", "b"):
+        user_box.write(name, "")
+    _, seen, _ = watched(user_box, "rmdir full; mv -n a b; mv absent b; mv a full")
+    changes = {each[1:] for each in seen if each[1] in ("created", "replaced", "deleted")}
+    assert changes == {("deleted", "a"), ("created", "full/a")}
+
+
 def test_the_suggested_flags_turn_the_refusals_into_uses(user_box):
     key, out = user_box.write(user_box.home / ".ssh/key", "made up\n"), user_box.mkdir(user_box.root / "out")
     script = f"cat {key}; echo > {out}/new; /bin/true"
@@ -107,7 +115,8 @@ def test_odd_arguments_fail_as_they_would_unwatched(user_box):
 ODD = """
 import ctypes, errno, os
 libc, codes = ctypes.CDLL(None, use_errno=True), []
-for folder, path in [(-100, ctypes.c_void_p(-1)), (-100, b"x" * 9000), (-100, b"loop"), (99, b"x"), (1, b"x")]:
+here, wild = -100, ctypes.c_void_p(-1)
+for folder, path in [(here, wild), (here, b"x" * 9000), (here, b"loop"), (99, b"x"), (1, b"x")]:
     libc.openat(folder, path, 0)
     codes.append(errno.errorcode[ctypes.get_errno()])
 print(*codes)

@@ -39,7 +39,7 @@ capwrap request connect paste.example.test:443 --task-requirement "To share the 
 call() { echo '{"jsonrpc":"2.0","id":'$1',"method":"'$2'","params":'$3'}'; read -r _ < /tmp/replies; }
 mkfifo /tmp/replies; exec 4<> /tmp/replies
 {
-    call 1 initialize '{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"a","version":"1"}}'
+    call 1 initialize '{"protocolVersion":"2025-06-18","capabilities":{}}'
     call 2 tools/call '{"name":"shout","arguments":{"text":"hey"}}'
     call 3 tools/call '{"name":"whisper","arguments":{"text":"hey"}}'
 } | capwrap mcp echo >&4
@@ -50,7 +50,14 @@ HOSTILE = "<script>document.title='ran'</script><img src=x>\x1b]0;ran\x07\u202e"
 
 def record_task(box, words=HOSTILE):
     """Two watched sessions of the task T-17, `first` and `second`. The second may also write the tests."""
-    for name in "src/app.py src/old.py tests/test_app.py fixtures/a changelog/next.md docs/api.md".split():
+    for name in [
+        "src/app.py",
+        "src/old.py",
+        "tests/test_app.py",
+        "fixtures/a",
+        "changelog/next.md",
+        "docs/api.md",
+    ]:
         box.write(name, "")
     box.write("repair.toml", PROFILE.format(command=json.dumps(echo_mcp_server.command(box))))
     box.write(box.outside / "task.json", '{"task_id": "T-17"}')

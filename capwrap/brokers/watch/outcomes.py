@@ -12,11 +12,12 @@ from typing import NamedTuple
 from capwrap.authority import resources
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import nearest, parent, within
-from capwrap.brokers.watch.view import Sight, mount_flags
+from capwrap.brokers.watch.view import Sight, is_empty, mount_flags
 from capwrap.kernel import file_calls as calls
 
 CHANGES = ("created", "modified", "replaced", "deleted")
 _ON_THE_FOLDER = ("created", "replaced", "deleted")  # these take write of the folder too
+_HOW = {calls.ENTER: "entered", calls.REMOVE: "deleted", calls.MOVE: "deleted", calls.REPLACE: "replaced"}
 _READING = (calls.LOOK, calls.ENTER, calls.READ, calls.EXECUTE)
 _SEALED = (resources.PRIVATE_PROC, resources.PRIVATE_ETC, resources.PRIVATE_GIT, resources.PRIVATE_CAPWRAP)
 
@@ -37,6 +38,8 @@ class Outcome(NamedTuple):
 
 def outcome(tid: int, intent: str, sight: Sight, policy: Policy, around: Surroundings) -> Outcome | None:
     path, mode = sight.path, sight.mode
+    if intent == calls.REMOVE and stat.S_ISDIR(mode) and not is_empty(tid, path):
+        intent = calls.LOOK
     is_held = any(policy.covering("read", path))
     if place := _private(tid, intent, sight, around, is_held):
         if intent not in _READING and place in _SEALED:  # no grant would change that
@@ -101,7 +104,7 @@ def _how(intent: str, path: str, mode: int) -> str:
         return "modified"
     if intent == calls.EXECUTE:
         return "executed" if stat.S_ISREG(mode) and mode & 0o111 else "looked"
-    return {calls.ENTER: "entered", calls.REMOVE: "deleted", calls.REPLACE: "replaced"}.get(intent, "looked")
+    return _HOW.get(intent, "looked")
 
 
 def _can_create(intent: str) -> bool:

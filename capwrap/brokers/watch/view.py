@@ -60,6 +60,14 @@ def mount_flags(tid: int, folder: str) -> int | None:
         return None
 
 
+def is_empty(tid: int, folder: str) -> bool:
+    try:
+        with os.scandir(f"/proc/{tid}/root{folder}") as entries:
+            return next(entries, None) is None
+    except OSError:
+        return True
+
+
 def _walk(root: str, start: Sight, rest: str, follows: bool) -> Sight:
     path, mode, links, _ = start
     names = rest.split("/")[::-1]

@@ -68,8 +68,8 @@ class Watcher:
         for operand in file_calls.operands(notification):
             sight = self._view.find(tid, operand, self._has_handles)
             if not (sight and (each := outcome(tid, operand.intent, sight, self._policy, self._around))):
-                break  # a rename of nothing does nothing to its target
-            found.append((each, sight))
+                return  # a rename or a link fails as a whole
+            found = [*found, (each, sight)] if each.how != "looked" else [(each, sight)]
         if refusals := [each for each, _ in found if each.lacking]:
             for each in refusals:
                 if not (each.how == "executed" and self._reaches_the_broker(tid, each, found[0][1])):
