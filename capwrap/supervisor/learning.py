@@ -14,6 +14,7 @@ from capwrap.authority import units
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.resources import within
 from capwrap.profile import programs
+from capwrap.profile.compiler import agent_profile
 from capwrap.profile.documents import read_bytes
 from capwrap.profile.options import Options, is_ambient
 from capwrap.profile.schema import FILE
@@ -49,7 +50,7 @@ class Lesson:
         git_folders = [task.git_dir, f"{places.workspace}/.git"] if task.git_dir else []
         used = uses.gather(past, git_folders)
         named = self._programs(used)
-        floor = self._floor([name for name in named if "/" not in name or os.path.isabs(name)])
+        floor = self._floor(named)
         setting = cover.Setting(
             places,
             [each.mediator.policy for each in past.workers[0].sets()],
@@ -97,6 +98,10 @@ class Lesson:
     def _programs(self, used: uses.Uses) -> list[str]:
         """Each by its name, if PATH leads to it; and otherwise by its path."""
         survey, found = Survey(*self._places), []
+        if (
+            agent_profile(self._request.argv) and self._task.program
+        ):  # `base` grants it, wherever it is installed
+            used.programs.pop(os.path.realpath(self._task.program), None)
         for path, called in used.programs.items():
             located = programs.locate(name := os.path.basename(called), self._task.env["PATH"], survey)
             is_plain = name.replace("+", "").replace("-", "").replace(".", "").replace("_", "").isalnum()

@@ -67,7 +67,7 @@ def _paths(draft: Draft) -> Iterator[tuple[str, Item]]:
 def _suggest(draft: Draft, needs: dict[str, list[Item]]) -> list[str]:
     """Add the refusals to `needs` as comments, and return the remarks that belong to no action."""
     closing, shown = [], []
-    for row in draft.denials:
+    for row in sorted(draft.denials, key=lambda row: row["name"].startswith("/")):  # the system's come last
         entry = suggested_entry(row, draft.places)
         if not row["reversed"] and (key := (row["action"], entry or row["name"])) not in shown:
             shown.append(key)

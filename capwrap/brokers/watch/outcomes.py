@@ -61,7 +61,9 @@ def _private(tid: int, intent: str, sight: Sight, around: Surroundings, is_held:
         return around.made[made]
     if is_held or not (place := nearest(path, around.places)):
         return resources.PRIVATE_DEV if sight.mode and not is_held and within(path, "/dev") else None
-    if intent in _READING or not (sight.mode or _can_create(intent)):
+    # Programs look for their own folder in /tmp before they make it, and the host may well have one too.
+    is_probe = intent == calls.LOOK and not sight.mode and around.places[place] != resources.PRIVATE_HOME
+    if not is_probe and (intent in _READING or not (sight.mode or _can_create(intent))):
         return around.places[place] if sight.mode else None
     # The folders on the way to a grant are read-only, and stand for the host's.
     flags = mount_flags(tid, path if stat.S_ISDIR(sight.mode) else parent(path))
