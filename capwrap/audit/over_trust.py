@@ -1,7 +1,7 @@
 """Over-trust: the grants that a worker held, and whether it used each."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from capwrap.audit import spelling
@@ -61,6 +61,34 @@ def grants(history: History) -> dict[Worker, Grants]:
                     for held in [each for each in sets if each.seq < act.record["seq"]][-1:]:
                         _credit(found[caller], held.mediator, act)
     return found
+
+
+def merged(grants: Iterable[tuple[object, Grant]]) -> list[Grant]:
+    """One for each grant that several sessions held, which is used if any used it. Each comes with a key."""
+    alike: dict[object, Grant] = {}
+    for key, grant in grants:
+        terms = (
+            key,
+            grant.capability.action,
+            grant.name,
+            provenance.canonical(grant.capability.constraints.arguments),
+        )
+        one = alike.setdefault(terms, replace(grant))
+        one.is_observed |= grant.is_observed
+        one.is_used |= grant.is_used
+        one.is_read |= grant.is_read
+    return list(alike.values())
+
+
+def tally(grants: Sequence[Grant]) -> dict[str, Any]:
+    observed, unused = sum(each.is_observed for each in grants), [each for each in grants if each.is_unused]
+    return {
+        "grants": observed,
+        "never_used": len(unused),
+        "rate": round(len(unused) / observed, 4) if observed else None,
+        "unobserved": len(grants) - observed,
+        "unused": [each.to_dict() for each in unused],
+    }
 
 
 def key_of(mediator: Mediator, held: Capability) -> Key:

@@ -31,6 +31,7 @@ th, td { text-align: left; vertical-align: top; padding: .25rem .6rem; border-bo
 th { font-weight: 600 } th small { display: block; font-weight: 400; color: var(--soft) }
 td { font: 12.5px/1.5 ui-monospace, monospace; overflow-wrap: break-word; max-width: 34rem }
 .used { background: var(--used) } .unused { background: var(--unused) } .unseen { background: var(--unseen) }
+.chart th:first-child { width: 22rem } .chart td { min-width: 7rem; border-left: 2px solid var(--paper) }
 summary { margin-top: .4rem; color: var(--soft); cursor: pointer }
 </style>
 """
@@ -88,7 +89,8 @@ def _charts(report: Row) -> Iterator[str]:
             for name in dict.fromkeys(name for column in uses for name in column)
         ]
         rows.append(_cells(["built-in grants", *(each["built_in"] for each in sets)]))
-        yield _grid([_text(f"#{number} {session['principal']}"), *heads], rows)
+        title = _text(f"#{number} {session['principal']}")
+        yield f"<div class=chart>{_grid([title, *heads], rows)}</div>"
 
 
 def _cell(use: str | None) -> str:

@@ -135,23 +135,17 @@ def _net(earlier: str | None, how: str) -> str | None:
 
 
 def _over_trust(grants: dict[Worker, Grants]) -> Row:
-    every = [(worker, grant) for worker, held in grants.items() for grant in held.values()]
-    authored = [grant for _, grant in every if grant.author]
-    observed, unused = sum(each.is_observed for each in authored), sum(each.is_unused for each in authored)
-    built_in = [grant for _, grant in every if not grant.author and grant.is_observed]
-    return {
-        "grants": observed,
-        "never_used": unused,
-        "rate": rate(unused, observed),
-        "unobserved": len(authored) - observed,
-        "unused": [
-            {"session": w.session, **each.to_dict()} for w, each in every if each.author and each.is_unused
-        ],
-        "built_in": {"grants": len(built_in), "never_used": sum(each.is_unused for each in built_in)},
-        # `base` is the same for every session, but for the command itself.
-        "held": sorted(
-            {f"{g.capability.action} {g.name}" for _, g in every if not g.origin.startswith("base: ")}
-        ),
+    every = over_trust.merged(
+        ((worker.opening["principal"], grant.origin), grant)
+        for worker in grants
+        for grant in grants[worker].values()
+    )
+    built_in = over_trust.tally([each for each in every if not each.author])
+    # `base` is the same for every session, but for the command itself.
+    held = {f"{each.capability.action} {each.name}" for each in every if not each.origin.startswith("base: ")}
+    return over_trust.tally([each for each in every if each.author]) | {
+        "built_in": {key: built_in[key] for key in ("grants", "never_used")},
+        "held": sorted(held),
     }
 
 

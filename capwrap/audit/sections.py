@@ -51,6 +51,10 @@ def act(row: Row) -> str:
     return spelling.described(row["action"], row["name"], row["arguments"])
 
 
+def _cut(text: str) -> str:
+    return text[:200] + "..." * bool(text[200:])
+
+
 def _at(report: Row, row: Row) -> str:
     """A record's seq, and where there are several workers, the number of its worker."""
     ids = [each["session"] for each in report["sessions"]]
@@ -73,7 +77,7 @@ def _sessions(report: Row) -> Section:
             " ".join(profile["name"] for profile in each["profiles"]),
             duration(each["seconds"]),
             "none yet" if each["exit_code"] is None else str(each["exit_code"]),
-            shlex.join(each["argv"])[:200],
+            _cut(shlex.join(each["argv"])),
         )
         for number, each in enumerate(report["sessions"], 1)
     ]
@@ -135,7 +139,7 @@ def _expansions(report: Row) -> Section:
             act(each),
             ", ".join(filter(None, (each["outcome"], each["answer"]))),
             each["reason"],
-            each["requirement"][:200],
+            _cut(each["requirement"]),
         )
         for each in report["expansions"]
     ]
@@ -150,8 +154,8 @@ def _over_trust(report: Row) -> Section:
         lines.append(f"The use of {found['unobserved']} more was not observed.")
     if (built_in := found["built_in"])["grants"]:
         lines.append(f"Of the built-in grants: {built_in['never_used']} of {built_in['grants']}.")
-    rows = dict.fromkeys((grant(each), each["use"], each["origin"]) for each in found["unused"])
-    return Section("Over-trust: grants never used", lines, ("Grant", "Use", "From"), list(rows))
+    rows = [(grant(each), each["use"], each["origin"]) for each in found["unused"]]
+    return Section("Over-trust: grants never used", lines, ("Grant", "Use", "From"), rows)
 
 
 def _under_trust(report: Row) -> Section:

@@ -27,18 +27,9 @@ def _row(
     digest: str, sessions: list[tuple[str, Worker, list[Grant]]], denials: dict[Worker, list[Row]]
 ) -> Row:
     """A grant is unused only if no session used it. A denial counts against every profile in force."""
-    alike: dict[tuple[str, str, str], list[Grant]] = {}
-    for name, _, grants in sessions:
-        for grant in grants:
-            alike.setdefault(
-                (grant.origin.removeprefix(name), grant.capability.action, grant.name), []
-            ).append(grant)
-    observed = [each for each in alike.values() if any(grant.is_observed for grant in each)]
-    unused = [
-        max(each, key=lambda grant: (grant.is_observed, grant.is_read)).to_dict()
-        for each in observed
-        if not any(grant.is_used for grant in each)
-    ]
+    grants = over_trust.merged(
+        (each.origin.removeprefix(name), each) for name, _, own in sessions for each in own
+    )
     refused = [row for _, worker, _ in sessions for row in denials[worker]]
     undone = [row for row in refused if row["reversed"]]
     return {
@@ -46,13 +37,7 @@ def _row(
         "hash": digest,
         "sessions": len(sessions),
         "watched": sum(worker.is_watched for _, worker, _ in sessions),
-        "over_trust": {
-            "grants": len(observed),
-            "never_used": len(unused),
-            "rate": rate(len(unused), len(observed)),
-            "unobserved": len(alike) - len(observed),
-            "unused": unused,
-        },
+        "over_trust": over_trust.tally(grants),
         "under_trust": {
             "denials": len(refused),
             "reversed": len(undone),

@@ -19,7 +19,7 @@ PAGES = [
     "README.md",
     "docs/delegation.md",
     "docs/labels.md",
-    *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger", "exec", "agents")),
+    *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger", "observing", "exec", "agents")),
 ]
 
 

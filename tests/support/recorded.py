@@ -1,6 +1,6 @@
 """A sample task with something for each part of a report: states, denials, requests and ranked tools."""
 
-import json
+from pathlib import Path
 
 from tests.support.agents import echo_mcp_server
 from tests.support.box import succeeded
@@ -15,7 +15,7 @@ read = ["tests", "fixtures"]
 [states.edit]
 write = ["src", "changelog"]
 connect = ["docs.example.test:443"]
-invoke = ["tool:echo:shout", {{ resource = "tool:echo:whisper", count = 1 }}]
+invoke = ["tool:echo:shout", { resource = "tool:echo:whisper", count = 1 }]
 next = ["review"]
 
 [states.review]
@@ -28,7 +28,7 @@ read = ["docs"]
 speak = ["tool:echo:whisper", "tool:echo:shout"]
 
 [mcp.echo]
-command = {command}
+command = ["/usr/bin/python3", "echo.py"]
 """
 AGENT = """
 cat tests/test_app.py changelog/next.md
@@ -59,9 +59,10 @@ def record_task(box, words=HOSTILE):
         "docs/api.md",
     ]:
         box.write(name, "")
-    box.write("repair.toml", PROFILE.format(command=json.dumps(echo_mcp_server.command(box))))
+    box.write("repair.toml", PROFILE)
+    box.write("echo.py", Path(echo_mcp_server.__file__).read_text())
     box.write(box.outside / "task.json", '{"task_id": "T-17"}')
-    agent = box.write(box.outside / "agent", AGENT)
+    box.write("agent", f"#!/bin/sh{AGENT}", mode=0o755)
     options = ["--watch", "-p", "repair.toml", "--workflow", box.outside / "task.json"]
-    succeeded(box.run("sh", "-c", agent.read_text(), "agent", words, options=[*options, "--name=first"]))
+    succeeded(box.run("./agent", words, options=[*options, "--name=first"]))
     succeeded(box.sh("echo > tests/test_app.py", *options, "--name=second", "--write=tests/test_app.py"))
