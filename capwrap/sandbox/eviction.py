@@ -3,13 +3,13 @@
 import errno
 import os
 import select
-import signal
 import time
 from collections.abc import Callable
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any
 from capwrap.kernel import process
+from capwrap.kernel import signals as signal
 from capwrap.sandbox.attic import Attic
 from capwrap.sandbox.holders import Census, Claim
 

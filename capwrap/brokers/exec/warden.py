@@ -14,9 +14,10 @@ from capwrap.authority.errors import CapwrapError
 from capwrap.authority.mediator import Verdict, forbidden
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import DESCENDANT_OF, HELPER_OF
-from capwrap.brokers.exec import processes
+from capwrap.brokers.exec import images, processes
 from capwrap.brokers.exec.runs import Head, Request, Run, Runs
 from capwrap.brokers.exec.survey import Start, Survey
+from capwrap.kernel.notify import Notification
 
 UNKNOWN = "an unreadable program"
 _LOADING = ("LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH")
@@ -69,6 +70,21 @@ class Warden:
                 return self._authority.record(UNKNOWN, None, verdict).reason
         except CapwrapError as error:  # the ledger
             return str(error)
+
+    def failed(self, notification: Notification) -> None:
+        """The mounts refuse a forbidden program before any exec stop, and its fallback must still follow."""
+        policy, root = self._authority.policy, f"/proc/{notification.tid}/root"
+        if not any(rule.fallback == "end" and rule.action == "execute" for rule in policy.forbids):
+            return
+        from capwrap.kernel.file_calls import operands
+
+        try:
+            for operand in operands(notification):
+                path = images.inside(notification.tid, operand.path).removeprefix(root)
+                if (rule := policy.forbidding("execute", path)) and rule.fallback == "end":
+                    self._authority.record(path, None, forbidden(rule))
+        except (OSError, CapwrapError):  # the act was refused in any case
+            pass
 
     def rejudge(self) -> list[Ended]:
         """End each process whose exec the current set would not allow, and return once they have gone."""
