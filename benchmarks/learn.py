@@ -55,7 +55,8 @@ def main() -> None:
                 flags = {"plain": [], "watched": ["--watch"]}
                 cases = {key: partial(work, [CAPWRAP, "run", *flags[key], "--"]) for key in flags}
                 times = interleave(cases, arguments.rounds, warm_up=1)
-                cost = f"{times['watched'].median / times['plain'].median:.1f} times {times['plain'].median:.0f} ms"
+                plain, watched = times["plain"].median, times["watched"].median
+                cost = f"{watched / plain:.1f} times {plain:.0f} ms"
         print(f"| {name} | {', '.join(default)} | {counts[0]} | {cost} |")
         print(f"| | learned, {len(text.splitlines())} lines | {counts[1]} | |")
         print(text * arguments.show, end="", flush=True)

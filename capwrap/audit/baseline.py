@@ -23,6 +23,11 @@ def regressions(report: Report, baseline: Report) -> Iterator[str]:
         yield "a ledger fails verification"
     if baseline["files"]["observed"] and not report["files"]["observed"]:
         yield "file use was observed in the baseline, and not here. Run with --watch"
+    known = {guard for each in baseline["sessions"] for guard in each["unenforced_guards"]}
+    for guard in sorted(
+        {guard for each in report["sessions"] for guard in each["unenforced_guards"]} - known
+    ):
+        yield f"newly not enforced: {guard}"
     for grant in report["over_trust"]["held"]:
         if not any(_covers(earlier, grant) for earlier in baseline["over_trust"]["held"]):
             yield f"a new grant: {grant}"

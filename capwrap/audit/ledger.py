@@ -100,6 +100,10 @@ class _Chain:
     def is_closed(self) -> bool:
         return self._fd < 0
 
+    @property
+    def is_half_full(self) -> bool:
+        return 2 * self._size >= self._most
+
     def wake_followers(self) -> None:
         for follower in tuple(self.followers):
             follower()

@@ -88,7 +88,10 @@ class Watching:
             "how": found.how,
             "folder": found.folder,
         }
-        self._books.note([("file", fields | {"decision": decision} | more)])
+        if self._books.ledger.chain.is_half_full:  # a full one refuses acts, which watching must never cause
+            self.missed("the ledger had reached half of limits.ledger_size")
+        else:
+            self._books.note([("file", fields | {"decision": decision} | more)])
 
     def _flag(self, found: Outcome, verdict: Verdict) -> str:
         host, path = self._worker.host, found.lacking

@@ -1,6 +1,7 @@
 import tomllib
 
 from tests.support.box import succeeded
+from tests.support.recorded import AGENT, lay_out
 from tests.support.repository import git, make_repository
 
 
@@ -58,6 +59,17 @@ def test_what_the_first_profile_bounded_or_ruled_out_stays_so(user_box):
     _, _, profile = learn(user_box, "cat data/1; cat data/2", "-p", "first.toml", "--climb=1")
     assert (profile["needs"]["read"], profile["limits"]) == (["data"], {"open_files": 99})
     assert again(user_box, "cat data/1; cat data/key; cat -n data/2; ls").stdout == "data/1\n"
+
+
+def test_only_the_tool_that_was_called_is_kept_with_its_server(user_box):
+    lay_out(user_box)
+    user_box.write("agent", "#!/bin/sh" + AGENT.replace("call 2", "# "), mode=0o755)
+    succeeded(user_box.capwrap("learn", "-p", "repair.toml", "-o", "learned.toml", "./agent"))
+    profile = tomllib.loads((user_box.workspace / "learned.toml").read_text())
+    assert profile["needs"]["invoke"] == [{"resource": "tool:echo:whisper", "count": 1}]
+    assert "connect" not in profile["needs"]
+    user_box.run("./agent", options=["-p", "learned.toml"])
+    assert "tool:echo:whisper ok" in succeeded(user_box.capwrap("log", "--kind=tool_call_observation"))
 
 
 def test_odd_names_and_symlinks_lead_to_the_same_files_and_no_others(user_box):

@@ -97,6 +97,15 @@ def test_without_watch_it_says_that_file_use_was_not_observed(user_box):
         assert "File use was not observed" in succeeded(user_box.capwrap("report", *form))
 
 
+def test_an_unconfined_session_is_a_regression_and_teaches_nothing(user_box):
+    succeeded(user_box.run("true", options=["--name=confined"]))
+    ambient = {"PERMISSIONS": "ambient"}
+    succeeded(user_box.run("true", options=["--allow-ambient"], env=ambient))
+    result = user_box.capwrap("report", "--baseline=confined")
+    assert (result.returncode, "Regression: newly not enforced" in result.stdout) == (1, True)
+    assert user_box.capwrap("learn", "--allow-ambient", "-o", "p.toml", "true", env=ambient).returncode == 125
+
+
 def test_a_baseline_passes_itself_and_fails_a_worse_session(task):
     accepted = task.write(task.outside / "accepted.json", json.dumps(report(task, "second")))
     assert "No regression" in succeeded(task.capwrap("report", "second", "--baseline", accepted))

@@ -104,6 +104,13 @@ def test_a_sub_agent_is_watched_and_its_parent_is_not_told_what_exists(user_box)
     assert f"{user_box.workspace}/withheld" in [each["resource"] for each in denials]
 
 
+def test_watching_stops_and_says_so_before_it_could_fill_the_ledger(user_box):
+    user_box.write("small.toml", '[limits]\nledger_size = "256K"')
+    script = "for n in $(seq 900); do : > $n; done; capwrap why read /opt/absent"
+    assert "--evidence ledger:" in watched(user_box, script, "--with=small.toml")[0].stdout
+    assert "Some file use was not observed: the ledger had" in succeeded(user_box.capwrap("report"))
+
+
 def test_odd_arguments_fail_as_they_would_unwatched(user_box):
     user_box.symlink("loop", "loop")
     user_box.write("odd.py", ODD)

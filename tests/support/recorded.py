@@ -48,8 +48,7 @@ capwrap advance review; cat src/app.py
 HOSTILE = "<script>document.title='ran'</script><img src=x>\x1b]0;ran\x07\u202e"
 
 
-def record_task(box, words=HOSTILE):
-    """Two watched sessions of the task T-17, `first` and `second`. The second may also write the tests."""
+def lay_out(box):
     for name in [
         "src/app.py",
         "src/old.py",
@@ -63,6 +62,11 @@ def record_task(box, words=HOSTILE):
     box.write("echo.py", Path(echo_mcp_server.__file__).read_text())
     box.write(box.outside / "task.json", '{"task_id": "T-17"}')
     box.write("agent", f"#!/bin/sh{AGENT}", mode=0o755)
+
+
+def record_task(box, words=HOSTILE):
+    """Two watched sessions of the task T-17, `first` and `second`. The second may also write the tests."""
+    lay_out(box)
     options = ["--watch", "-p", "repair.toml", "--workflow", box.outside / "task.json"]
     succeeded(box.run("./agent", words, options=[*options, "--name=first"]))
     succeeded(box.sh("echo > tests/test_app.py", *options, "--name=second", "--write=tests/test_app.py"))

@@ -76,9 +76,7 @@ def _suggest(draft: Draft, needs: dict[str, list[Item]]) -> list[str]:
             elif len(shown) <= MOST_SUGGESTED:
                 closing.append(f"Refused: {spelling.described(row['action'], row['name'])}: {row['reason']}")
     if len(shown) > MOST_SUGGESTED:
-        closing.append(
-            f"{len(shown) - MOST_SUGGESTED} more were refused. See: capwrap report {draft.session}"
-        )
+        closing.append(f"More was refused. See: capwrap report {draft.session}")
     for paths, remark in (
         (draft.cover.open, "Too many unused files to hide, so these stay open"),
         (draft.cover.left_out, "Only listed or looked at, and left out"),

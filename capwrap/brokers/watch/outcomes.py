@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from capwrap.authority import resources
 from capwrap.authority.policy import Policy
-from capwrap.authority.resources import nearest, parent, within
+from capwrap.authority.resources import lineage, nearest, parent, within
 from capwrap.brokers.watch.view import Sight, is_empty, mount_flags
 from capwrap.kernel import file_calls as calls
 
@@ -61,13 +61,18 @@ def _private(tid: int, intent: str, sight: Sight, around: Surroundings, is_held:
         return around.made[made]
     if is_held or not (place := nearest(path, around.places)):
         return resources.PRIVATE_DEV if sight.mode and not is_held and within(path, "/dev") else None
-    # Programs look for their own folder in /tmp before they make it, and the host may well have one too.
-    is_probe = intent == calls.LOOK and not sight.mode and around.places[place] != resources.PRIVATE_HOME
+    # Programs probe for their own folders before they make them, and the host may well have those too.
+    is_home = around.places[place] == resources.PRIVATE_HOME
+    is_probe = not sight.mode and (
+        intent in (calls.MAKE_FOLDER, calls.REMOVE) or (intent == calls.LOOK and not is_home)
+    )
     if not is_probe and (intent in _READING or not (sight.mode or _can_create(intent))):
         return around.places[place] if sight.mode else None
+    folder = path if stat.S_ISDIR(sight.mode) else parent(path)
+    found = (mount_flags(tid, each) for each in (lineage(folder) if is_probe else [folder]))
+    flags = next((each for each in found if each is not None), os.ST_RDONLY)
     # The folders on the way to a grant are read-only, and stand for the host's.
-    flags = mount_flags(tid, path if stat.S_ISDIR(sight.mode) else parent(path))
-    return None if flags is None or flags & os.ST_RDONLY else around.places[place]
+    return None if flags & os.ST_RDONLY else around.places[place]
 
 
 def _absent(intent: str, path: str, policy: Policy, around: Surroundings) -> Outcome | None:
