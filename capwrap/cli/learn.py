@@ -19,7 +19,7 @@ _MOST_KEPT = 16 << 20  # bytes of an earlier file
 
 
 @click.command(
-    short_help="Run a command confined, and write the narrowest profile for it.",
+    short_help="Write the narrowest profile for what a command uses.",
     context_settings=takes_command,
     epilog=examples(
         "capwrap learn -o tests.toml -- pytest", "capwrap learn --with node -o build.toml -- npm ci"

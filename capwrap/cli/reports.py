@@ -24,6 +24,7 @@ task_option = click.option("--task", metavar="ID", help="Take every recorded ses
 
 @click.command(
     "report",
+    short_help="Sum up a session or a task.",
     epilog=examples(
         "capwrap report",
         "capwrap report --task T-17 --html report.html",
@@ -65,7 +66,11 @@ def report_command(
     return int(bool(found.get("regressions")))
 
 
-@click.command("trust", epilog=examples("capwrap trust", "capwrap trust --task T-17 --json"))
+@click.command(
+    "trust",
+    short_help="Show how far each profile over- and under-trusts.",
+    epilog=examples("capwrap trust", "capwrap trust --task T-17 --json"),
+)
 @sources_argument
 @task_option
 @json_option
