@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from capwrap.authority import resources
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.exec_needs import is_brokered
 from capwrap.authority.hints import NamedTuple
 from capwrap.authority.host import Host
 from capwrap.authority.policy import Policy
@@ -50,7 +51,7 @@ def plan(ceiling: Sequence[Policy], current: Policy, host: Host) -> Plan:
     is_foreseen = current in ceiling
     states = ceiling if is_foreseen else [*ceiling, current]
     places = private_places(host)
-    boundaries = _boundaries(states, host, places)
+    boundaries = _boundaries(states, host, places, is_brokered(ceiling))
     mounts = _private_mounts(current, host, places)
     shown = [path for path, rights in boundaries.items() if any(each.visible for each in rights)]
     skeletons = _skeletons(shown, host, mounts)
@@ -114,7 +115,7 @@ def _private_mounts(current: Policy, host: Host, places: dict[str, str]) -> dict
 
 
 def _boundaries(
-    ceiling: Sequence[Policy], host: Host, places: dict[str, str]
+    ceiling: Sequence[Policy], host: Host, places: dict[str, str], brokers_exec: bool
 ) -> dict[str, tuple[_Rights, ...]]:
     """Each boundary, with its rights in every state."""
     held = [capability for policy in ceiling for capability in policy.capabilities]
@@ -122,6 +123,8 @@ def _boundaries(
     for rule in (rule for policy in ceiling for rule in policy.forbids):
         named |= {rule.resource, *(path for _, path in rule.lifted)}
     programs = {capability.resource for capability in held if capability.action == "execute"}
+    if brokers_exec:  # which then refuses execve where noexec would stop every library from loading
+        programs -= {above for path in host.libraries for above in lineage(path)}
     nothing = (_Rights(),) * len(ceiling)
     found = dict.fromkeys(["/", *places], nothing)
     for path in sorted((named | host.libraries) & host.folders.keys() | {host.workspace}):

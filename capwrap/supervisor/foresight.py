@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.lifecycle import Standing
 from capwrap.authority.policy import Policy
-from capwrap.authority.resources import nearest, unannexed
+from capwrap.authority.resources import nearest
 from capwrap.sandbox.changes import changes
 from capwrap.sandbox.layout import BIND
 from capwrap.sandbox.plan import plan
@@ -36,28 +36,24 @@ def _transitions(prepared: Prepared) -> Iterator[tuple[str, Policy, Policy]]:
 
 
 def _held(prepared: Prepared, before: Policy, after: Policy) -> Iterator[str]:
-    """What every run of the command holds, of all that the change takes."""
+    """What the command is bound or likely to hold, of all that the change takes."""
     host, program = prepared.task.host, os.path.realpath(prepared.task.program or "/")
     old, new = (plan(prepared.ceiling, policy, host) for policy in (before, after))
     steps = changes(old, new, {})
     replaced = {each.path for each in steps.lift if each.kind == BIND} - set(steps.carry.values())
-    if prepared.task.program and _is_binary(program):
-        if before.allows("execute", program) and not after.allows("execute", program):
-            yield f"it runs from {program}, which could no longer be executed"
-        if (mount := nearest(program, old.mounts)) in replaced:
-            yield f"it runs from {unannexed(mount)}, whose mount is replaced"
+    if before.allows("execute", program) and not after.allows("execute", program):
+        yield f"it runs from {program}, which could no longer be executed"
+    if (mount := nearest(program, old.mounts)) in replaced:
+        yield f"it runs from {mount}, which is taken away"
     if (mount := nearest(host.workspace, old.mounts)) in replaced and mount != host.workspace:
-        yield f"its working directory lies inside {unannexed(mount)}, whose mount is replaced"
+        yield f"its working directory lies inside {mount}, which is taken away"
+    # An interpreter keeps its script open, and a venv's Python maps libraries from beside its own link.
+    for word in (prepared.task.program or "", *prepared.request.argv[1:]):
+        folder, name = os.path.split(os.path.join(host.workspace, word))
+        path = os.path.join(os.path.realpath(folder), name)
+        if os.path.isfile(path) and (mount := nearest(path, old.mounts)) in replaced:
+            yield f"it is likely to hold {path} or a library beside it, and {mount} is taken away"
     inherited = plan(prepared.ceiling, prepared.first.mounted, host).handles
     for handle in old.handles:
         if handle in inherited and handle not in new.handles:
             yield f"it holds the handle {handle.name}, unless it closes that first"
-
-
-def _is_binary(path: str) -> bool:
-    """A script's interpreter may have read all of it and closed it, and then holds nothing."""
-    try:
-        with open(path, "rb") as file:
-            return file.read(4) == b"\x7fELF"
-    except OSError:
-        return False

@@ -113,6 +113,11 @@ def settle(
 
     mediators = {name: mediator(state) for name, state in task.states.items()}
     ceiling = [each.mounted for each in mediators.values()]
+    ceiling += [  # what is left as each time runs out, so that it has mounts of its own
+        Standing(state, began, math.ceil(ends)).mediator(began + seconds, limit, peer).mounted
+        for state in task.states.values()
+        for seconds in sorted({need.time for need in state.needs if need.time and is_path(need.resource)})
+    ]
     counted = [
         need
         for state in task.states.values()

@@ -1,42 +1,31 @@
-"""`explain` warns of the transitions that end the command, and they do."""
-
-import shutil
+"""`explain` warns of the transitions that end the command, and of no others."""
 
 import pytest
 
 from tests.support.box import succeeded
-from tests.support.confinement import eventually, profile, records
+from tests.support.confinement import profile, records
 
-STATES = 'start = "a"\nstates.a = {{ {}, next = ["b"] }}\nstates.b = {{ {} }}\n'
+WARNING = "would end the command itself"
+COMMAND = "--", "sh", "tools/agent"
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "warning"),
-    [
-        ('execute = ["./tools"]', "", "it runs from"),
-        ('execute = ["./tools"]', 'execute = ["./tools"]', None),
-    ],
-)
-def test_explain_warns_where_an_advance_would_end_the_command(user_box, first, second, warning):
+@pytest.mark.parametrize(("kept", "is_ended"), [("[]", True), ('["tools/agent"]', False)])
+def test_explain_warns_where_an_advance_would_end_the_command(user_box, kept, is_ended):
     box = user_box
-    shutil.copy("/usr/bin/sleep", box.mkdir("tools") / "agent")
-    options = (
-        *profile(box, STATES.format(first, second), "base"),
-        "--name",
-        "live",
-        "--",
-        "tools/agent",
-        "600",
-    )
-    said = succeeded(box.capwrap("explain", *options))
-    process = box.popen("run", *options)
-    assert eventually(lambda: box.capwrap("advance", "live", "b").returncode == 0)
-    assert ("would end the command itself" in said) == bool(records(box, "ended")), said
-    assert process
+    box.write("tools/agent", "echo ready; sleep 600\n")
+    states = f'start = "a"\nstates.a = {{ read = ["tools"], next = ["b"] }}\nstates.b.read = {kept}'
+    options = *profile(box, states, "shell"), "--name", "live", *COMMAND
+    assert (f"from a to b {WARNING}" in succeeded(box.capwrap("explain", *options))) == is_ended
+    assert box.popen("run", *options).stdout.readline() == "ready\n"
+    succeeded(box.capwrap("advance", "live", "b"))
+    assert [each["held"] for each in records(box, "ended")] == [str(box.workspace / "tools")] * is_ended
 
 
-def test_explain_warns_where_a_time_would_end_the_command(user_box):
-    shutil.copy("/usr/bin/sleep", user_box.mkdir("tools") / "agent")
-    options = profile(user_box, 'needs.execute = [{ resource = "./tools", time = "1s" }]', "base")
-    print(succeeded(user_box.capwrap("explain", *options, "--", "tools/agent", "600"))[-600:])
-    assert 0
+@pytest.mark.parametrize(("kept", "is_ended"), [("", True), (', "tools/agent"', False)])
+def test_explain_warns_where_a_time_would_end_the_command(user_box, kept, is_ended):
+    box = user_box
+    box.write("tools/agent", "while [ -e tools/other ]; do sleep 0.05; done\n")
+    box.write("tools/other", "")
+    options = *profile(box, f'needs.read = [{{ resource = "tools", time = "1s" }}{kept}]', "shell"), *COMMAND
+    assert (f"1s in default {WARNING}" in succeeded(box.capwrap("explain", *options))) == is_ended
+    assert box.capwrap("run", *options).returncode == (137 if is_ended else 0)
