@@ -11,7 +11,7 @@ from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any
 from capwrap.kernel import process
 from capwrap.sandbox.attic import Attic
-from capwrap.sandbox.holders import Census, Claim
+from capwrap.sandbox.holders import RUN, Census, Claim
 
 _PATIENCE = 2.0  # seconds for the kernel to let go of what an ended process held
 
@@ -45,7 +45,10 @@ class Eviction:
             return False
         self.freeze()
         census = Census(self._attic)
-        return self.end(census, census.holders(claim, thorough))
+        found = census.holders(claim, thorough)
+        if claim.kind == RUN:  # a program that the exec broker has yet to judge has not begun to run
+            found = {pid: held for pid, held in found.items() if not census.awaits_supervisor(pid)}
+        return self.end(census, found)
 
     def insist(self, act: Callable[[], None], claim: Callable[[], Claim]) -> None:
         """Do something that the kernel refuses with EBUSY while a reference lives."""

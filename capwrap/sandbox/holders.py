@@ -69,6 +69,10 @@ class Census:
                     continue
         return self._outside.get(pid)
 
+    def awaits_supervisor(self, pid: int) -> bool:
+        tracer = field(_read(self._attic.host, f"proc/{self.outside(pid)}/status"), b"TracerPid")
+        return tracer.decode() in _list(self._attic.host, f"proc/{os.getppid()}/task")
+
     def borrow(self, pid: int, fd: int) -> int:
         """The keeper's own copy of a process's descriptor."""
         pidfd = process.pidfd_open(self.outside(pid) or -1)

@@ -20,6 +20,8 @@ from capwrap.wire.channel import Channel
 def main(fd: int) -> NoReturn:
     import tomllib  # noqa: F401 - once here, instead of in every supervisor
 
+    from capwrap.supervisor import desks, operator_desk  # noqa: F401 - or the first revocation would wait
+
     if os.fork():  # so that the program has no child that its own wait() could trip over
         os._exit(0)
     # It stays in the program's process group, for the commands' job control, and takes none of its signals.
