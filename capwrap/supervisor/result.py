@@ -1,8 +1,8 @@
 """How a session ended, and the `--result` file that tells a dispatcher."""
 
-import json
 from collections.abc import Sequence
 
+from capwrap.authority import quick_json
 from capwrap.authority.hints import Any, NamedTuple
 
 VERSION = 1
@@ -25,4 +25,4 @@ class ResultFile:
         self._file = OutputFile("--result", given, workspace)
 
     def write(self, outcome: Outcome) -> None:
-        self._file.write(json.dumps({"v": VERSION, **outcome._asdict()}).encode() + b"\n")
+        self._file.write(quick_json.dumps({"v": VERSION, **outcome._asdict()}).encode() + b"\n")
