@@ -185,9 +185,8 @@ def test_a_descriptor_that_has_left_the_session_cannot_be_proven_gone_and_ends_i
     ours, theirs = socket.socketpair()
     with ours, theirs:
         live = Live.of(files, 'needs.read = ["../outside"]', stderr=theirs)
-        live.do(
-            f"with open({FILE}) as file: socket.send_fds(socket.socket(fileno=os.dup(2)), [b'x'], [file.fileno()])"
-        )
+        live.do(f"fd, stderr = os.open({FILE}, os.O_RDONLY), socket.socket(fileno=os.dup(2))")
+        live.do("socket.send_fds(stderr, [b'x'], [fd]); os.close(fd)")
         result = files.capwrap("revoke", "live", "read", "../outside")
         assert result.returncode == 125
         assert "still in use" in result.stderr

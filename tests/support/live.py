@@ -1,4 +1,4 @@
-"""A running session whose authority a test changes through the real commands, and programs that hold things."""
+"""A running session whose authority a test changes through the real commands."""
 
 import contextlib
 import json
