@@ -5,10 +5,11 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.box import Box, ordinary_user  # noqa: E402
+from tests.support.container import IDENTITIES  # noqa: E402
 from tests.support.requirements import unavailable  # noqa: E402
 
 
-@pytest.fixture(params=["root", "user"])
+@pytest.fixture(params=IDENTITIES)
 def identity(request):
     """The (uid, gid) of root, then of an ordinary user."""
     if request.param == "user":

@@ -4,6 +4,7 @@ A socket belongs to the namespace that it was made in. `listen` makes one inside
 so a server on it is reachable only from inside, while its threads and records stay in the test's process.
 """
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -12,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+from tests.support import container
 from tests.support.box import ordinary_user
 
 _HOLDER = Path(__file__).with_name("namespace_holder.py")
@@ -64,3 +66,27 @@ class LoopbackNamespace:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class ContainerLoopback:
+    """The container's own namespace, where no other can be made."""
+
+    def __init__(self, identity: tuple[int, int]) -> None:
+        if socket.if_nameindex() != [(1, "lo")]:
+            raise RuntimeError("the container has a network besides loopback")
+        self.uid, self.gid = identity
+
+    def listen(self, port: int = 0) -> socket.socket:
+        return socket.create_server(("127.0.0.1", port))
+
+    def wrap(self, argv: Sequence[str | Path]) -> list[str]:
+        become = ["setpriv", f"--reuid={self.uid}", f"--regid={self.gid}", "--clear-groups", "--"]
+        return [*(become if self.uid != os.geteuid() else []), *map(str, argv)]
+
+
+def loopback_only(
+    identity: tuple[int, int],
+) -> contextlib.AbstractContextManager[LoopbackNamespace | ContainerLoopback]:
+    if container.KIND:
+        return contextlib.nullcontext(ContainerLoopback(identity))
+    return LoopbackNamespace(identity)

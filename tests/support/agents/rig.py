@@ -18,7 +18,7 @@ from typing import Self
 from tests.support.agents.drivers import DRIVERS
 from tests.support.agents.install import installed_commands
 from tests.support.agents.model_server import ModelServer
-from tests.support.agents.namespace import LoopbackNamespace
+from tests.support.agents.namespace import loopback_only
 from tests.support.agents.refusing_proxy import RefusingProxy
 from tests.support.agents.script import Step
 from tests.support.agents.terminal import Terminal
@@ -41,7 +41,7 @@ class Rig:
         self.command = str(commands / name)
         self.key = key or f"made-up-{secrets.token_hex(16)}"
         with contextlib.ExitStack() as stack:
-            self.network = stack.enter_context(LoopbackNamespace((box.uid, box.gid)))
+            self.network = stack.enter_context(loopback_only((box.uid, box.gid)))
             self.model = stack.enter_context(ModelServer(self.network.listen(), script, names))
             self.elsewhere = stack.enter_context(RefusingProxy(self.network.listen()))
             self.setup = DRIVERS[name](self.model.url, self.key)
