@@ -12,14 +12,15 @@ import errno
 import os
 import select
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from capwrap.kernel import notify
-from capwrap.kernel.notify import Listener, Notification
+from capwrap.kernel.notify import Listener, Notification, Test
 
 MOST_THREADS = 32
 
 Handler = Callable[[Listener, Notification], None]  # it must answer the notification
+Screen = Callable[[Listener, Notification], bool]  # whether it has answered
 
 
 class Dispatcher:
@@ -28,6 +29,8 @@ class Dispatcher:
         self._failed = failed
         self._handlers: dict[int, Handler] = {}
         self._observers: dict[int, Callable[[Notification], None]] = {}
+        self._screens: dict[int, Screen] = {}
+        self._cases: list[tuple[int, Sequence[Test]]] = []
         self._listener: Listener | None = None
         self._turn, self._counting = _thread.allocate_lock(), _thread.allocate_lock()
         self._leader = self._threads = self._idle = 0
@@ -43,9 +46,14 @@ class Dispatcher:
         """An observer sees a call before its handler does, and has no say. With no handler, it goes on."""
         self._observers |= dict.fromkeys(numbers, observer)
 
+    def screen(self, number: int, screen: Screen, cases: Iterable[Sequence[Test]]) -> None:
+        """Hear of a call ahead of its handler, at least in these cases. With no handler, the rest go on."""
+        self._screens[number] = screen
+        self._cases += [(number, tests) for tests in cases]
+
     def program(self) -> bytes:
         """The filter for the sandbox's first process to install."""
-        return notify.program({*self._handlers, *self._observers})
+        return notify.program_where(self._cases) + notify.program({*self._handlers, *self._observers})
 
     def start(self) -> int:
         """Return the socket on which that process sends the listener. The caller closes it once it is passed.
@@ -110,7 +118,8 @@ class Dispatcher:
         try:
             if observer := self._observers.get(notification.number):
                 observer(notification)
-            self._handlers.get(notification.number, Listener.let_through)(listener, notification)
+            if not ((screen := self._screens.get(notification.number)) and screen(listener, notification)):
+                self._handlers.get(notification.number, Listener.let_through)(listener, notification)
         except BaseException:
             try:
                 listener.fail(notification, errno.EPERM)

@@ -78,6 +78,11 @@ def test_watching_changes_no_outcome_and_gives_the_gate_no_evidence(user_box):
     assert [each["allow"] for each in denials] == [None, f"--read {user_box.outside}/doc"]
 
 
+def test_jobs_that_end_do_not_make_a_shells_tests_of_files_fail(user_box):
+    script = "for n in $(seq 300); do /bin/true & [ -e /usr ] || echo absent; done; wait; echo done"
+    assert succeeded(watched(user_box, script)[0]) == "done\n"
+
+
 def test_a_session_without_it_has_no_listener_and_no_file_record(user_box):
     count = "grep Seccomp_filters /proc/self/status"
     with_it = int(watched(user_box, count)[0].stdout.split()[1])

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import is_path, parent
 from capwrap.brokers.notifications import Dispatcher
+from capwrap.brokers.watch import restarts
 from capwrap.brokers.watch.outcomes import CHANGES, Outcome, Surroundings, outcome
 from capwrap.brokers.watch.view import Sight, View, mount_flags
 from capwrap.kernel import file_calls
@@ -38,6 +39,7 @@ class Watcher:
         self._records = 0
         self._follow(self._policy)
         dispatcher.observe(file_calls.BY_NUMBER, self._observe)
+        restarts.register(dispatcher)
 
     def _observe(self, notification: Notification) -> None:
         """The lock keeps the set and the mounts in step, and keeps a look from making a mount busy."""

@@ -1,0 +1,35 @@
+"""Keeping a shell's own children from disturbing its watched calls.
+
+A call that waits for the supervisor can be interrupted, as `stat` otherwise never is. dash and busybox catch
+SIGCHLD without SA_RESTART, so a job that ended at that moment would make `[ -e FILE ]` false. They wait for
+children in `sigsuspend` or `wait`, which do not need the interruption, so the flag is set for them.
+"""
+
+import os
+import signal
+import struct
+
+from capwrap.brokers.notifications import Dispatcher
+from capwrap.kernel.notify import Listener, Notification, Test
+
+_RT_SIGACTION = {"x86_64": 13, "aarch64": 134}
+_SIGACTION = struct.Struct("QQ")  # its handler and its flags
+_SA_RESTART = 0x10000000
+_SHELLS = ("dash", "busybox")
+
+
+def register(dispatcher: Dispatcher) -> None:
+    dispatcher.screen(_RT_SIGACTION[os.uname().machine], _add_restart, [[Test(0, signal.SIGCHLD)]])
+
+
+def _add_restart(listener: Listener, notification: Notification) -> bool:
+    process, address = f"/proc/{notification.tid}", notification.arguments[1]
+    try:
+        if address and os.path.basename(os.readlink(f"{process}/exe")) in _SHELLS:
+            with open(f"{process}/mem", "r+b", buffering=0) as memory:
+                listener.check_waiting(notification)
+                handler, flags = _SIGACTION.unpack(os.pread(memory.fileno(), _SIGACTION.size, address))
+                os.pwrite(memory.fileno(), _SIGACTION.pack(handler, flags | _SA_RESTART), address)
+    except (OSError, OverflowError, struct.error):  # it has gone, or the kernel will refuse its pointer
+        pass
+    return False
