@@ -12,14 +12,15 @@ import errno
 import os
 import select
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from capwrap.kernel import notify
-from capwrap.kernel.notify import Listener, Notification
+from capwrap.kernel.notify import Listener, Notification, Test
 
 MOST_THREADS = 32
 
 Handler = Callable[[Listener, Notification], None]  # it must answer the notification
+Screen = Callable[[Listener, Notification], bool]  # whether it has answered
 
 
 class Dispatcher:
@@ -28,6 +29,8 @@ class Dispatcher:
         self._failed = failed
         self._handlers: dict[int, Handler] = {}
         self._observers: dict[int, Callable[[Notification], None]] = {}
+        self._screens: dict[int, Screen] = {}
+        self._cases: list[tuple[int, Sequence[Test]]] = []
         self._listener: Listener | None = None
         self._turn, self._counting = _thread.allocate_lock(), _thread.allocate_lock()
         self._leader = self._threads = self._idle = 0
@@ -42,6 +45,11 @@ class Dispatcher:
     def observe(self, numbers: Iterable[int], observer: Callable[[Notification], None]) -> None:
         """An observer sees a call before its handler does, and has no say. With no handler, it goes on."""
         self._observers |= dict.fromkeys(numbers, observer)
+
+    def screen(self, number: int, screen: Screen, cases: Iterable[Sequence[Test]]) -> None:
+        """Hear of a call ahead of its handler, at least in these cases. With no handler, the rest go on."""
+        self._screens[number] = screen
+        self._cases += [(number, tests) for tests in cases]
 
     def program(self) -> bytes:
         """The filter for the sandbox's first process to install."""

@@ -21,6 +21,8 @@ ACCESS_FS_REFER = 1 << 13
 ACCESS_FS_TRUNCATE = 1 << 14
 ACCESS_FS_IOCTL_DEV = 1 << 15
 ACCESS_FS_RESOLVE_UNIX = 1 << 16
+ACCESS_NET_BIND_TCP = 1 << 0
+ACCESS_NET_CONNECT_TCP = 1 << 1
 SCOPE_ABSTRACT_UNIX_SOCKET = 1 << 0
 SCOPE_SIGNAL = 1 << 1
 
@@ -28,13 +30,16 @@ CREATE_RULESET_VERSION = 1
 RULE_PATH_BENEATH = 1
 
 ABI_REFER = 2
+ABI_TRUNCATE = 3
+ABI_TCP = 4
+ABI_IOCTL_DEV = 5
 ABI_SCOPES = 6
 ABI_RESOLVE_UNIX = 9
 _ADDED_IN = {
     1: ACCESS_FS_REFER - 1,
     ABI_REFER: ACCESS_FS_REFER,
-    3: ACCESS_FS_TRUNCATE,
-    5: ACCESS_FS_IOCTL_DEV,
+    ABI_TRUNCATE: ACCESS_FS_TRUNCATE,
+    ABI_IOCTL_DEV: ACCESS_FS_IOCTL_DEV,
     ABI_RESOLVE_UNIX: ACCESS_FS_RESOLVE_UNIX,
 }
 
@@ -50,10 +55,11 @@ def abi_version() -> int:
 
 
 class Ruleset:
-    def __init__(self, abi: int) -> None:
+    def __init__(self, abi: int, refuse_tcp: bool = False) -> None:
         self._handled = sum(rights for since, rights in _ADDED_IN.items() if abi >= since)
         scoped = SCOPE_ABSTRACT_UNIX_SOCKET | SCOPE_SIGNAL if abi >= ABI_SCOPES else 0
-        attributes = words(self._handled, 0, scoped)
+        tcp = ACCESS_NET_BIND_TCP | ACCESS_NET_CONNECT_TCP if refuse_tcp and abi >= ABI_TCP else 0
+        attributes = words(self._handled, tcp, scoped)
         self.fd = call("landlock_create_ruleset", attributes, len(attributes), 0)
 
     def allow(self, fd: int, access: int, on: str) -> None:

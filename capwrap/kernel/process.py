@@ -11,7 +11,9 @@ PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
 PR_SET_NAME = 15
 PR_CAPBSET_DROP = 24
+PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
+CAP_SETPCAP = 8
 LINUX_CAPABILITY_VERSION_3 = 0x20080522
 _ARG_START = 45  # counted in /proc/PID/stat from the field after the name; the three bounds that follow too
 
@@ -29,25 +31,45 @@ def die_with_parent(signal: int) -> None:
     prctl(PR_SET_PDEATHSIG, signal, "PR_SET_PDEATHSIG")
 
 
+def adopt_orphans() -> None:
+    prctl(PR_SET_CHILD_SUBREAPER, 1, "PR_SET_CHILD_SUBREAPER")
+
+
+def capabilities() -> bytes:
+    """This thread's effective, permitted and inheritable sets: the low word of each, then the high."""
+    sets = ctypes.create_string_buffer(24)
+    call("capget", _capability_header(), sets)
+    return sets.raw
+
+
+def set_capabilities(sets: bytes) -> None:
+    """For this thread alone."""
+    call("capset", _capability_header(), sets)
+
+
+def _capability_header() -> object:
+    return ctypes.create_string_buffer(LINUX_CAPABILITY_VERSION_3.to_bytes(4, "little"), 8)
+
+
 def drop_privileges() -> None:
-    """Give up every capability for good. With an empty bounding set, not even uid 0 gets one from execve."""
-    for capability in range(64):
+    """Give up every capability for good. Under no_new_privs, not even uid 0 gets one back from execve.
+
+    The bounding set is emptied too, by a process that has the right to.
+    """
+    for capability in range(64 if int.from_bytes(capabilities()[:4], "little") >> CAP_SETPCAP & 1 else 0):
         try:
             prctl(PR_CAPBSET_DROP, capability, "PR_CAPBSET_DROP")
         except OSError as error:
             if error.errno == errno.EINVAL and capability > 0:
                 break
             raise
-    header = ctypes.create_string_buffer(LINUX_CAPABILITY_VERSION_3.to_bytes(4, "little"), 8)
-    call("capset", header, bytes(24))
+    set_capabilities(bytes(24))
     prctl(PR_SET_NO_NEW_PRIVS, 1, "PR_SET_NO_NEW_PRIVS")
 
 
 def forget_launch(title: str) -> None:
     """Overwrite the arguments and environment that this process started with, and show `title` instead."""
-    with open("/proc/self/stat", "rb") as file:
-        fields = file.read().rpartition(b")")[2].split()
-    arg_start, arg_end, env_start, env_end = map(int, fields[_ARG_START : _ARG_START + 4])
+    arg_start, arg_end, env_start, env_end = _launch_bounds()
     ctypes.memset(env_start, 0, env_end - env_start)
     ctypes.memset(arg_start, 0, arg_end - arg_start)
     ctypes.memmove(arg_start, title.encode(), min(len(title), arg_end - arg_start - 1))
@@ -57,6 +79,21 @@ def forget_launch(title: str) -> None:
             ctypes.memset(ctypes.c_char_p(value), 0, len(value))
     posix.environ.clear()
     set_name(title)
+
+
+def blot_arguments(texts: list[bytes]) -> None:
+    """Overwrite each text wherever it stands in the arguments that /proc shows of this process."""
+    start, end, _, _ = _launch_bounds()
+    shown = ctypes.string_at(start, end - start)
+    for text in texts:
+        shown = shown.replace(text, b"*" * len(text))
+    ctypes.memmove(start, shown, len(shown))
+
+
+def _launch_bounds() -> list[int]:
+    with open("/proc/self/stat", "rb") as file:
+        fields = file.read().rpartition(b")")[2].split()
+    return [int(field) for field in fields[_ARG_START : _ARG_START + 4]]
 
 
 def set_name(name: str) -> None:

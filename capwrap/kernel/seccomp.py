@@ -62,7 +62,7 @@ def compile_filters(machine: str, shield_group: bool) -> list[bytes]:
     """BPF programs for `machine`. `shield_group` stands in for Landlock's signal scope, if absent."""
     import pyseccomp
 
-    allow_list = _new_filter(pyseccomp, machine, pyseccomp.ERRNO(errno.ENOSYS))
+    allow_list = new_filter(pyseccomp, machine, pyseccomp.ERRNO(errno.ENOSYS))
     for name in (syscalls.ALLOWED + syscalls.ALLOWED_ON[machine]).split():
         allow_list.add_rule(pyseccomp.ALLOW, name)
     for name, number in syscalls.ALLOWED_BY_NUMBER.items():
@@ -72,9 +72,9 @@ def compile_filters(machine: str, shield_group: bool) -> list[bytes]:
             allow_list.add_rule(pyseccomp.ALLOW, name)  # libseccomp carries a call across by name alone
     for name in syscalls.NOT_PERMITTED.split():
         allow_list.add_rule(pyseccomp.ERRNO(errno.EPERM), name)
-    refusals = _new_filter(pyseccomp, machine, pyseccomp.ALLOW)
+    refusals = new_filter(pyseccomp, machine, pyseccomp.ALLOW)
     _refuse_by_argument(pyseccomp, refusals, shield_group)
-    return [_export(refusals), _export(allow_list)]
+    return [export(refusals), export(allow_list)]
 
 
 def install(program: bytes) -> None:
@@ -101,7 +101,7 @@ def hand_out_listener(program: bytes, socket: int) -> None:
     os.close(listener)
 
 
-def _new_filter(library: Any, machine: str, default: int) -> Any:
+def new_filter(library: Any, machine: str, default: int) -> Any:
     rules = library.SyscallFilter(default)
     rules.set_attr(library.Attr.ACT_BADARCH, library.KILL_PROCESS)
     if machine != os.uname().machine:
@@ -132,7 +132,7 @@ def _refuse_by_argument(library: Any, rules: Any, shield_group: bool) -> None:
             rules.add_rule(refuse, "kill", equal(0, 0), equal(1, number))
 
 
-def _export(rules: Any) -> bytes:
+def export(rules: Any) -> bytes:
     with open(process.memfd_create("filter"), "w+b") as file:
         rules.export_bpf(file)
         file.seek(0)

@@ -1,6 +1,7 @@
 """The seccomp programs for this host, compiled once and then read from a cache."""
 
 import os
+from collections.abc import Callable
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.provenance import digest_bytes
@@ -11,6 +12,22 @@ def load_filters(cache: str, machine: str, landlock_abi: int) -> list[str]:
     """The programs in hex. `cache` is a folder that no session can reach."""
     shield_group = landlock_abi < landlock.ABI_SCOPES
     key = seccomp.fingerprint(machine, shield_group)
+    return _cached(cache, key, lambda: seccomp.compile_filters(machine, shield_group))
+
+
+def load_landlocked_filters(cache: str, machine: str, landlock_abi: int) -> list[str]:
+    """The same for the `landlock` tier, where a broker shields the process group."""
+    from capwrap.kernel import gaps
+
+    key = seccomp.fingerprint(machine, False) + gaps.fingerprint(landlock_abi)
+    return _cached(
+        cache,
+        key,
+        lambda: [gaps.compile_filter(machine, landlock_abi), *seccomp.compile_filters(machine, False)],
+    )
+
+
+def _cached(cache: str, key: bytes, compile_all: Callable[[], list[bytes]]) -> list[str]:
     path = f"{cache}/seccomp-{digest_bytes(key)[-32:]}"
     try:
         with open(path, "rb") as file:
@@ -20,7 +37,7 @@ def load_filters(cache: str, machine: str, landlock_abi: int) -> list[str]:
     except OSError:
         pass
     try:
-        programs = [program.hex() for program in seccomp.compile_filters(machine, shield_group)]
+        programs = [program.hex() for program in compile_all()]
     except (ImportError, OSError, RuntimeError, ValueError) as error:
         raise CapwrapError(
             f"cannot compile the seccomp filter ({error}); is libseccomp2 installed?"

@@ -1,0 +1,137 @@
+"""TCP on a loopback that the host shares. A connection goes to a listener of the session, or to the broker.
+
+A remembered port would not do, since another program may have it by now. The kernel is asked each time who
+listens there.
+"""
+
+import _socket
+import errno
+import os
+import struct
+from typing import NamedTuple
+
+from capwrap.brokers.calls.caller import refusal
+from capwrap.brokers.calls.contract import Outward
+from capwrap.brokers.net.inside import PROXY_ADDRESS
+from capwrap.kernel import libc, listeners
+
+Socket = _socket.socket
+
+_MAPPED = bytes(10) + b"\xff\xff"
+_LOOPBACK = {4: bytes([127, 0, 0, 1]), 16: bytes(15) + b"\x01"}
+_PATIENCE = 5.0  # seconds for a handshake on loopback
+
+
+class Endpoint(NamedTuple):
+    ip: bytes  # four bytes for IPv4, also where it was written as IPv6
+    port: int
+
+    @property
+    def host(self) -> str:
+        return _socket.inet_ntop(_socket.AF_INET if len(self.ip) == 4 else _socket.AF_INET6, self.ip)
+
+    @property
+    def resource(self) -> str:
+        if self.ip == _LOOPBACK[len(self.ip)]:
+            return f"localhost:{self.port}"
+        return f"{self.host}:{self.port}" if len(self.ip) == 4 else f"[{self.host}]:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        return self.ip[0] == 127 if len(self.ip) == 4 else self.ip == _LOOPBACK[16]
+
+    def on_loopback(self) -> "Endpoint":
+        return Endpoint(_LOOPBACK[len(self.ip)], self.port)
+
+
+class Tcp:
+    def __init__(self, outward: Outward) -> None:
+        self._outward = outward
+        self._listening: set[int] = set()  # inodes
+
+    def listens(self, inode: int) -> bool:
+        return inode in self._listening
+
+    def listen(self, sock: Socket, inode: int, backlog: int) -> None:
+        # With SO_REUSEPORT it could share in the connections to another program of the same user.
+        if sock.family != _socket.AF_NETLINK and sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEPORT):
+            others = listeners.on_port(sock.getsockname()[1])
+            if any(each.inode not in self._listening for each in others):
+                raise refusal(errno.EADDRINUSE)
+        self._listening.add(inode)
+        libc.call("listen", sock.fileno(), backlog)
+
+    def connect(self, sock: Socket, address: bytes) -> None:
+        target = _parse(sock.family, address)
+        if (target.host, target.port) == PROXY_ADDRESS:
+            self._lead_out(sock, target, None)
+            return
+        local = target if target.is_loopback else target.on_loopback() if _is_this_host(target) else None
+        takers = _takers(local) if local else set()
+        if local and takers and takers <= self._listening:
+            _dial(sock, local)
+        elif self._outward.admits(target.resource):
+            self._lead_out(sock, target, target.resource)
+        else:
+            if takers or not local:
+                self._outward.refuse(target.resource)
+            raise refusal(errno.ECONNREFUSED if local else errno.ENETUNREACH)
+
+    def _lead_out(self, sock: Socket, target: Endpoint, resource: str | None) -> None:
+        """Connect it to the broker, by a listener that lasts for this one connection."""
+        near = target.on_loopback()
+        listener = Socket(_socket.AF_INET if len(near.ip) == 4 else _socket.AF_INET6)
+        try:
+            listener.bind((near.host, 0))
+            listener.listen(_socket.SOMAXCONN)
+            listener.settimeout(_PATIENCE)
+            try:
+                _dial(sock, near._replace(port=listener.getsockname()[1]))
+            except BlockingIOError as error:
+                if error.errno != errno.EINPROGRESS:
+                    raise
+            host, port = sock.getsockname()[:2]
+            while (accepted := listener._accept())[1][:2] != (host.removeprefix("::ffff:"), port):  # type: ignore[attr-defined]
+                os.close(accepted[0])  # some other program of the host
+        finally:
+            listener.close()
+        self._outward.adopt(accepted[0], resource)
+
+
+def _parse(family: int, address: bytes) -> Endpoint:
+    if len(address) < (16 if family == _socket.AF_INET else 24):
+        raise refusal(errno.EINVAL)
+    ip = address[4:8] if family == _socket.AF_INET else address[8:24].removeprefix(_MAPPED)
+    target = Endpoint(ip, int.from_bytes(address[2:4], "big"))
+    return target if any(ip) else target.on_loopback()
+
+
+def _dial(sock: Socket, target: Endpoint) -> None:
+    head = struct.pack("H", sock.family) + target.port.to_bytes(2, "big")
+    if sock.family == _socket.AF_INET:
+        address = head + target.ip + bytes(8)
+    else:
+        address = head + bytes(4) + (_MAPPED + target.ip)[-16:] + bytes(4)
+    libc.call("connect", sock.fileno(), address, len(address))
+
+
+def _takers(target: Endpoint) -> set[int]:
+    """Every listener to which the kernel might give the connection: the nearest matches, as it ranks them."""
+    found = listeners.on_port(target.port)
+    exact = {each.inode for each in found if each.ip.removeprefix(_MAPPED) == target.ip}
+    wild = [each for each in found if not any(each.ip.removeprefix(_MAPPED))]
+    if len(target.ip) == 16:
+        return exact or {each.inode for each in wild if each.ip == bytes(16)}
+    return exact or {each.inode for each in wild if not each.is_v6_only}
+
+
+def _is_this_host(target: Endpoint) -> bool:
+    """Asking for a route sends nothing."""
+    probe = Socket(_socket.AF_INET if len(target.ip) == 4 else _socket.AF_INET6, _socket.SOCK_DGRAM)
+    try:
+        probe.connect((target.host, target.port))
+        return bool(probe.getsockname()[0] == target.host)
+    except OSError:
+        return False
+    finally:
+        probe.close()
