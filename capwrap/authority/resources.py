@@ -30,6 +30,7 @@ DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 DEVICE_NAMES = (*DEVICES, "pts", "ptmx", "fd", "stdin", "stdout", "stderr")
 
 CONTROL_SOCKET = "/run/capwrap/control"
+TIER_VARIABLE = "CAPWRAP_TIER"  # set inside where that socket has no file to be seen
 
 CREDENTIAL = "credential:"
 WORKER = "worker:"

@@ -53,7 +53,7 @@ class Dispatcher:
 
     def program(self) -> bytes:
         """The filter for the sandbox's first process to install."""
-        return notify.program({*self._handlers, *self._observers})
+        return notify.program_where(self._cases) + notify.program({*self._handlers, *self._observers})
 
     def start(self) -> int:
         """Return the socket on which that process sends the listener. The caller closes it once it is passed.
@@ -118,7 +118,8 @@ class Dispatcher:
         try:
             if observer := self._observers.get(notification.number):
                 observer(notification)
-            self._handlers.get(notification.number, Listener.let_through)(listener, notification)
+            if not ((screen := self._screens.get(notification.number)) and screen(listener, notification)):
+                self._handlers.get(notification.number, Listener.let_through)(listener, notification)
         except BaseException:
             try:
                 listener.fail(notification, errno.EPERM)

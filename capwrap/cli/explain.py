@@ -19,6 +19,7 @@ from capwrap.cli.shared import (
 from capwrap.profile import logins
 from capwrap.profile.options import Options
 from capwrap.supervisor.prepare import Prepared, prepare, warnings
+from capwrap.supervisor.tiers import probe_namespaces
 
 
 @click.command(
@@ -30,7 +31,7 @@ from capwrap.supervisor.prepare import Prepared, prepare, warnings
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND]")
 def explain(options: Options, as_json: bool, command: tuple[str, ...]) -> None:
     """Show the derived capabilities. Each comes with its origin and what enforces it. Runs nothing."""
-    account = _account(prepare(request(options, command)))
+    account = _account(prepare(request(options, command), hindrance=probe_namespaces))
     if as_json:
         show_json(account)
     else:
@@ -69,6 +70,7 @@ def _account(prepared: Prepared) -> dict[str, Any]:
             for each in task.services.credentials.values()
         ],
         "hosts": task.services.mappings,
+        "losses": enforcement.losses,
         "unenforced_guards": list(enforcement.unenforced_guards),
         "warnings": warnings(prepared)
         + [

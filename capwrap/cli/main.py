@@ -6,7 +6,7 @@ import sys
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import NoReturn
-from capwrap.authority.resources import CONTROL_SOCKET
+from capwrap.authority.resources import CONTROL_SOCKET, TIER_VARIABLE
 from capwrap.authority.text import inert
 from capwrap.profile import flags
 from capwrap.profile.options import Options
@@ -17,7 +17,8 @@ _MORE_THAN_A_LAUNCH_ALLOCATES = 100_000  # objects; collecting during imports co
 
 def main() -> NoReturn:
     arguments = sys.argv[1:]
-    if os.path.exists(CONTROL_SOCKET):  # a copy that the session can run, in place of the one on its PATH
+    # A copy that the session can run, in place of the one on its PATH.
+    if TIER_VARIABLE in os.environ or os.path.exists(CONTROL_SOCKET):
         from capwrap.client import inside
 
         inside.main(arguments)

@@ -57,7 +57,7 @@ class Report(NamedTuple):
 
 
 def examine() -> Report:
-    kernel, release = running_kernel(), os.uname().release
+    kernel, release = running_kernel(os.environ), os.uname().release
     with tempfile.TemporaryDirectory(prefix="capwrap-doctor-") as root:
         os.mkdir(f"{root}/workspace")
         for name in ("secret", "readable", "workspace/granted", "workspace/.env"):

@@ -107,7 +107,7 @@ class Listener:
     def add_fd(self, notification: Notification, fd: int, close_on_exec: bool) -> int:
         """Give the caller a copy of `fd`, and return its number there."""
         addfd = struct.pack("QIIII", notification.id, 0, fd, 0, os.O_CLOEXEC if close_on_exec else 0)
-        return fcntl.ioctl(self.fd, SECCOMP_IOCTL_NOTIF_ADDFD, bytearray(addfd))
+        return int(fcntl.ioctl(self.fd, SECCOMP_IOCTL_NOTIF_ADDFD, bytearray(addfd)))
 
     def _send(self, notification: Notification, error: int, flags: int, result: int = 0) -> bool:
         response = _RESPONSE.pack(notification.id, result, error, flags)

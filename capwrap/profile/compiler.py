@@ -132,6 +132,7 @@ class Compiler:
             guards=guards,
             servers=self.servers,
             companions=request.parent.task.companions if request.parent else {},
+            holds_ceiling=self._setting(lambda each: each.files) == "ceiling",
         )
 
     def _environment(self) -> tuple[dict[str, str], str]:

@@ -42,8 +42,6 @@ def check(options: Options) -> None:
         published(flag)
     if options.isolation not in ISOLATION:
         raise CapwrapError(f"--isolation: {unknown('tier', options.isolation, ISOLATION)}")
-    if options.isolation == "landlock":
-        raise CapwrapError("--isolation landlock: this release has only the namespaces tier")
     for flag, text in (("--name", options.name), ("--home", options.home)):
         if text is not None and not is_name(text):
             raise CapwrapError(f'{flag}: "{text}" is not a name ({NAME_RULE})')

@@ -52,6 +52,8 @@ class Task(NamedTuple):
     guards: Sequence[Forbid]  # all of them, also those that no state's grants come near
     servers: Mapping[str, Companion]
     companions: Mapping[str, "Task"]  # by principal: mcp:NAME for a server, worker:NAME for a specialist
+    holds_ceiling: bool = False  # where a process's files are fixed, they are those of every state
+    tier: str = "namespaces"
 
     @property
     def start(self) -> WorkflowState:

@@ -10,7 +10,7 @@ from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import FILE_ACTIONS
 from capwrap.profile import company_schema, service_schema, templates
 from capwrap.profile.documents import Table
-from capwrap.profile.options import NAME_RULE, is_name
+from capwrap.profile.options import ISOLATION, NAME_RULE, is_name
 
 VERSION = 1
 
@@ -22,7 +22,7 @@ DISCOVERED = "discovered"  # from the user's own settings for another program
 LITERAL = (FLAG, DISCOVERED)  # their text holds no parameters
 
 _KEYS = (
-    *("version", "description", "extends", "principal", "ttl", "start"),
+    *("version", "description", "extends", "principal", "ttl", "start", "isolation", "files"),
     *("needs", "states", "forbid", "guard", "env", "limits"),
     *("credentials", "hosts", "api", "clients", "home"),
     *("groups", "default_tools", "mcp", "workers", "labels", "expand", "irreversible", "ranks", "gate"),
@@ -100,6 +100,8 @@ class Profile(NamedTuple):
     irreversible: tuple[Entry, ...]
     ranks: tuple[tuple[tuple[Entry, ...], ...], ...]
     gate: Mapping[str, Any]
+    isolation: str
+    files: str | None
     parents: tuple["Profile", ...] = ()
 
 
@@ -146,6 +148,8 @@ def parse(top: Table, path: str, content_hash: str, author: str) -> Profile:
         irreversible=_section(top.table("irreversible"), author, _MARK_TERMS),
         ranks=tuple(_ladder(top.table("ranks"), name, author) for name in top.table("ranks").data),
         gate=_gate(top.table("gate")),
+        isolation=_choice(top, "isolation", ISOLATION),
+        files=_choice(top, "files", ("exact", "ceiling")) if "files" in top.data else None,
     )
 
 

@@ -17,7 +17,7 @@ from capwrap.sandbox.layout import ON_HOST, ON_SKELETON, Handle, Plan
 
 _STREAMS = ("stdin", "stdout", "stderr")
 _MEMORY_DEVICES = 1  # the major number of /dev/null and its kin
-_PTY_MASTER = os.makedev(5, 2)
+PTY_MASTER = os.makedev(5, 2)
 
 
 def open_handle(attic: Attic, handle: Handle) -> int:
@@ -36,16 +36,21 @@ def open_handle(attic: Attic, handle: Handle) -> int:
         raise CapwrapError(f"--fd {handle.name}: {handle.path}: {os.strerror(error.errno or 0)}") from None
 
 
-def adopt_stdio(attic: Attic, stdio: list[int]) -> list[int]:
-    adopted = []
+def check_stdio(stdio: list[int]) -> None:
     for name, fd in zip(_STREAMS, stdio, strict=True):
-        found = os.fstat(fd)
-        if stat.S_ISDIR(found.st_mode):
+        if stat.S_ISDIR(os.fstat(fd).st_mode):
             raise CapwrapError(
                 f"{name} is a folder, which would open all of it to the command; use --fd or --read"
             )
+
+
+def adopt_stdio(attic: Attic, stdio: list[int]) -> list[int]:
+    check_stdio(stdio)
+    adopted = []
+    for fd in stdio:
+        found = os.fstat(fd)
         reopenable = os.major(found.st_rdev) == _MEMORY_DEVICES or (
-            os.isatty(fd) and found.st_rdev != _PTY_MASTER
+            os.isatty(fd) and found.st_rdev != PTY_MASTER
         )
         if stat.S_ISCHR(found.st_mode) and reopenable and (reopened := _reopen_device(attic, fd)) is not None:
             os.close(fd)
@@ -86,6 +91,11 @@ def build_ruleset(attic: Attic, plan: Plan, stdio: list[int], abi: int) -> int:
             fd = mounts.open_path(attic.host if rule.where == ON_HOST else attic.root, rule.path)
         ruleset.allow(fd, rule.access, rule.path)
         os.close(fd)
+    allow_streams(ruleset, stdio)
+    return ruleset.fd
+
+
+def allow_streams(ruleset: landlock.Ruleset, stdio: list[int]) -> None:
     for name, fd in zip(_STREAMS, stdio, strict=True):  # /dev/stdout opens the file behind it afresh
         found = os.fstat(fd)
         if stat.S_ISREG(found.st_mode) or stat.S_ISFIFO(found.st_mode):
@@ -95,4 +105,3 @@ def build_ruleset(attic: Attic, plan: Plan, stdio: list[int], abi: int) -> int:
                 ruleset.allow(fd, access.get(mode, rules.WRITE_FILE), name)
             except OSError:  # a pipe or a memfd, which Landlock leaves alone
                 pass
-    return ruleset.fd

@@ -1,4 +1,4 @@
-"""What a host will enforce of a task. `doctor`, `explain`, the launch and the table in the docs all ask here."""
+"""What a host will enforce of a task. `doctor`, `explain`, the launch and the docs' table all ask here."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -135,7 +135,9 @@ def _by_namespaces(ceiling: Sequence[Policy], host: Host, kernel: Kernel) -> Enf
     return Enforcement(NAMESPACES, 0, (f"Landlock behind the mounts: {missing}",), is_brokered(ceiling))
 
 
-def _by_landlock(ceiling: Sequence[Policy], held: Sequence[Policy], host: Host, kernel: Kernel) -> Enforcement:
+def _by_landlock(
+    ceiling: Sequence[Policy], held: Sequence[Policy], host: Host, kernel: Kernel
+) -> Enforcement:
     from capwrap.sandbox.landlocked.rights import file_rights, loose_pins
 
     if kernel.lacks_landlock:

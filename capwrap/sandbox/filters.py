@@ -16,7 +16,7 @@ def load_filters(cache: str, machine: str, landlock_abi: int) -> list[str]:
 
 
 def load_landlocked_filters(cache: str, machine: str, landlock_abi: int) -> list[str]:
-    """The same for the `landlock` tier, where a broker shields the process group."""
+    """The same for the `landlock` tier, where a broker shields the process group. The first is its own."""
     from capwrap.kernel import gaps
 
     key = seccomp.fingerprint(machine, False) + gaps.fingerprint(landlock_abi)

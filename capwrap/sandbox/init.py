@@ -37,9 +37,9 @@ def main(keeper: Link) -> NoReturn:
             command, (namespace, *fds) = Command(**message[1]), message[2]
             _confine_self(command, namespace)
             children = events.signalfd([signal.SIGCHLD])
-            pid, exec_error = _spawn(command, fds)
+            pid, exec_error = spawn(command, fds)
             keeper.send("done", {"errno": exec_error})
-            keeper.send("exited", {"code": _tend(keeper, pid, children)})
+            keeper.send("exited", {"code": tend(keeper, pid, children)})
     except BaseException as error:
         keeper.send("failed", {"message": describe(error)})
     finally:
@@ -66,7 +66,7 @@ def _confine_self(command: Command, namespace: int) -> None:
         seccomp.install(bytes.fromhex(program))
 
 
-def _spawn(command: Command, fds: list[int]) -> tuple[int, int]:
+def spawn(command: Command, fds: list[int]) -> tuple[int, int]:
     """The command's pid, and the errno of its execve if that failed."""
     reader, writer = os.pipe()
     if (pid := os.fork()) == 0:
@@ -95,6 +95,8 @@ def _confine_command(command: Command, fds: list[int], spared: int) -> None:
     os.umask(command.umask)
     if command.notifying:
         seccomp.hand_out_listener(bytes.fromhex(command.notifying), fds.pop())
+    if command.last_filter:
+        seccomp.install(bytes.fromhex(command.last_filter))
     if command.landlock_abi:
         landlock.restrict_self(fds.pop())
     for number, fd in enumerate([fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(fds)) for fd in fds]):
@@ -137,7 +139,7 @@ def _execute(command: Command) -> int:
     return code
 
 
-def _tend(keeper: Link, pid: int, children: int) -> int:
+def tend(keeper: Link, pid: int, children: int) -> int:
     """Reap until the command ends, and return its status as a shell would."""
     while True:
         ready, _, _ = select.select([keeper.fileno(), children], [], [])

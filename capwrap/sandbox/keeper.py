@@ -25,15 +25,14 @@ from capwrap.sandbox.tree import Tree
 from capwrap.sandbox.watch import Watch
 
 _NO_NAMESPACES = (
-    "this host does not let this user make namespaces ({}). In a container, or under Ubuntu's AppArmor "
-    "restriction, they must be allowed first; `capwrap doctor` says how"
+    "this host does not let this user make namespaces ({}); `capwrap doctor` says how to allow them"
 )
 
 
 def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoReturn:
     init_pid, news = 0, News(supervisor)
     try:
-        _leave_supervisor([supervisor, brokers, to_init, from_init])
+        leave_supervisor([supervisor, brokers, to_init, from_init])
         _enter_namespaces()
         if (init_pid := os.fork()) == 0:
             supervisor.close()
@@ -41,7 +40,7 @@ def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoR
             to_init.close()
             init.main(from_init)
         from_init.close()
-        supervisor.send("forked", {}, [pidfd := process.pidfd_open(init_pid)])
+        supervisor.send("forked", {"pid": init_pid}, [pidfd := process.pidfd_open(init_pid)])
         os.close(pidfd)
         last_words = _Keeper(supervisor, brokers, to_init, news).serve()
     except BaseException as error:
@@ -58,7 +57,7 @@ def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoR
         os._exit(0)
 
 
-def _leave_supervisor(links: list[Link]) -> None:
+def leave_supervisor(links: list[Link]) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGSYS + 1))
     process.forget_launch("capwrap-keeper")
     # Soon every path leads to files that the agent can write, and this process has capabilities.
@@ -90,6 +89,7 @@ class _Keeper:
         self._attic = Attic()
         (proc,) = self._hear_init("ready")[2]
         self._attic.attach_proc(proc)
+        supervisor.send("ready")
         self._tree = Tree(self._attic)
         self._watch = Watch(self._attic, self._tree)
         self._changes = events.signalfd([signal.SIGIO])

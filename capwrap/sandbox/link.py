@@ -30,6 +30,7 @@ class Command(NamedTuple):
     landlock_abi: int
     deadline: float  # on the boot clock
     notifying: str = ""  # a filter with a listener, in hex; a socket to send that on follows the streams
+    last_filter: str = ""  # one that would refuse that listener, and so comes after it
 
 
 def describe(error: BaseException) -> str:

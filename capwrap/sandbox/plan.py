@@ -76,7 +76,7 @@ def plan(ceiling: Sequence[Policy], current: Policy, host: Host) -> Plan:
         },
         host.files,
         _pins(ceiling, [*boundaries, *places], host),
-        _handles(current, host),
+        handles(current, host),
         landlock_rules(ceiling, host, places, [path for path in mounts if mounts[path].kind == SOCKET]),
     )
 
@@ -177,8 +177,8 @@ def _pins(ceiling: Sequence[Policy], boundaries: list[str], host: Host) -> tuple
     )
 
 
-def _handles(current: Policy, host: Host) -> tuple[Handle, ...]:
-    handles = []
+def handles(current: Policy, host: Host) -> tuple[Handle, ...]:
+    found = []
     for capability in current.capabilities:
         if not (parts := resources.split_handle(capability.resource)):
             continue
@@ -191,5 +191,5 @@ def _handles(current: Policy, host: Host) -> tuple[Handle, ...]:
                 raise CapwrapError(
                     f"--fd {name}: the handle would reach {target}, which {rule.origin} rules out"
                 )
-        handles.append(Handle(name, path, host.folders[path], capability.action == "write"))
-    return tuple(handles)
+        found.append(Handle(name, path, host.folders[path], capability.action == "write"))
+    return tuple(found)

@@ -24,10 +24,10 @@ _CHANGE_FOLDER = (
     | landlock.ACCESS_FS_MAKE_SYM
     | landlock.ACCESS_FS_REFER
 )
-_ON_FILE = {"read": READ_FILE, "write": WRITE_FILE, "execute": READ_FILE | landlock.ACCESS_FS_EXECUTE}
-_ON_FOLDER = {
+ON_FILE = {"read": READ_FILE, "write": WRITE_FILE, "execute": READ_FILE | landlock.ACCESS_FS_EXECUTE}
+ON_FOLDER = {
     action: access | landlock.ACCESS_FS_READ_DIR | (_CHANGE_FOLDER if action == "write" else 0)
-    for action, access in _ON_FILE.items()
+    for action, access in ON_FILE.items()
 }
 _ALWAYS = (
     Rule(INSIDE, "/", landlock.ACCESS_FS_READ_DIR),
@@ -44,7 +44,7 @@ def landlock_rules(
     merged = {(ON_SKELETON, resources.parent(path)): READ_FILE for path in host.files}
     merged |= {(INSIDE, path): landlock.ACCESS_FS_RESOLVE_UNIX for path in sockets}
     if inside := host.inside:
-        merged[ON_SKELETON, resources.parent(inside.program)] = _ON_FILE["execute"]
+        merged[ON_SKELETON, resources.parent(inside.program)] = ON_FILE["execute"]
         merged[ON_SKELETON, resources.parent(inside.package)] = READ_FILE
     for action, resource in held:
         for where, path, access in _rules(action, resource, ceiling, host, paths):
@@ -56,16 +56,16 @@ def _rules(
     action: str, resource: str, ceiling: Sequence[Policy], host: Host, places: dict[str, str]
 ) -> Iterator[Rule]:
     if resource in places:
-        yield Rule(INSIDE, places[resource], _ON_FOLDER[action])
+        yield Rule(INSIDE, places[resource], ON_FOLDER[action])
         return
     handle = resources.split_handle(resource)
     path = handle[1] if handle else resource
     if path not in host.folders:
         return
-    yield Rule(ON_HOST, path, (_ON_FOLDER if host.folders[path] else _ON_FILE)[action])
+    yield Rule(ON_HOST, path, (ON_FOLDER if host.folders[path] else ON_FILE)[action])
     folder = resources.parent(path)
     if not (host.folders[path] or handle or folder == "/"):
-        access = _ON_FILE[action] & WRITE_FILE
+        access = ON_FILE[action] & WRITE_FILE
         yield Rule(ON_SKELETON, folder, access)
         if any(policy.allows("read", folder) for policy in ceiling):
             yield Rule(ON_HOST, folder, access)

@@ -3,7 +3,7 @@
 import _thread
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any
@@ -22,29 +22,29 @@ class Namespace:
         self._link, self._lock = link, _thread.allocate_lock()
 
     def socket(self, family: int, kind: int, protocol: int) -> int:
-        return self._ask("socket", {"arguments": [family, kind, protocol]})
+        return self.ask("socket", {"arguments": [family, kind, protocol]})
 
     def unix_listener(self, path: str) -> int:
         """The socket that the plan put at `path`. It is given once."""
-        return self._ask("listener", {"path": path})
+        return self.ask("listener", {"path": path})
 
     def private_place(self, path: str) -> int:
         """The mount at `path` alone, without the grants that show through it."""
-        return self._ask("place", {"path": path})
+        return self.ask("place", {"path": path})
 
     def handle(self, name: str) -> int:
         """A descriptor for one of the current plan's handles."""
-        return self._ask("handle", {"name": name})
+        return self.ask("handle", {"name": name})
 
     def close(self) -> None:
         with self._lock:
             self._link.close()
 
-    def _ask(self, kind: str, body: dict[str, Any]) -> int:
+    def ask(self, kind: str, body: dict[str, Any], lent: Sequence[int] = ()) -> int:
         with self._lock:
             if self._link.fileno() < 0:
                 raise OSError(errno.ESHUTDOWN, os.strerror(errno.ESHUTDOWN))
-            self._link.send(kind, body)
+            self._link.send(kind, body, lent)
             _, reply, fds = self._link.receive() or ("", {"errno": errno.ESHUTDOWN}, [])
         if not fds:
             raise OSError(reply["errno"], os.strerror(reply["errno"]))
@@ -68,7 +68,7 @@ class Sandbox:
         """
         self._link, keepers_end = to_keeper
         self.backlog: list[Event] = []  # events that arrived while a reply was awaited
-        self._init = -1  # a pidfd
+        self._init, self.init_pid = -1, 0  # a pidfd, and the pid
         self.pid = spawn([keepers_end, for_brokers[1], *to_init]) if spawn else os.fork()
         if self.pid == 0:
             keeper.main(keepers_end, for_brokers[1], *to_init)
@@ -78,6 +78,10 @@ class Sandbox:
 
     def fileno(self) -> int:
         return self._link.fileno()
+
+    def await_ready(self) -> None:
+        """Raises if this host refuses a sandbox of this kind. It may be called once, before all else."""
+        self._receive(until_ready=True)
 
     def apply(self, plan: Plan) -> list[dict[str, Any]]:
         """Return once the mounts hold `plan` and nothing else, with each process that had to be ended."""
@@ -118,13 +122,14 @@ class Sandbox:
                 raise CapwrapError("the session has ended")
         return event[1]
 
-    def _receive(self) -> Event:
+    def _receive(self, until_ready: bool = False) -> Event:
         if not (message := self._link.receive()):
             raise CapwrapError("the sandbox's keeper was killed, which ended the session")
         kind, body, fds = message
         if kind == "forked":
-            (self._init,) = fds
-            return self._receive()
+            (self._init,), self.init_pid = fds, body["pid"]
+        if kind == "forked" or (kind == "ready" and not until_ready):
+            return self._receive(until_ready)
         if kind == "failed":
             raise CapwrapError(body["message"])
         return kind, body

@@ -74,7 +74,9 @@ class Calls:
         worker = self._worker
         resource = self._places[place] if (place := nearest(path, self._places)) else path
         if worker.holds("write", resource):
-            return worker.prepared.task.holds_ceiling or worker.books.mediator.mounted.allows("write", resource)
+            return worker.prepared.task.holds_ceiling or worker.books.mediator.mounted.allows(
+                "write", resource
+            )
         return any(
             each.action == "write" and (handle := split_handle(each.resource)) and within(path, handle[1])
             for each in worker.books.mediator.policy.capabilities

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from capwrap.authority.errors import NotFound, NotPermitted
 from capwrap.profile.installation import INSIDE_COMMAND
-from capwrap.sandbox.filters import load_filters
+from capwrap.sandbox.enforcement import LANDLOCK
+from capwrap.sandbox.filters import load_filters, load_landlocked_filters
 from capwrap.sandbox.layout import Plan
 from capwrap.sandbox.link import Command
 from capwrap.supervisor.books import Books
@@ -21,6 +22,7 @@ def build(prepared: Prepared, plan: Plan, argv: Sequence[str], env: dict[str, st
     for number, handle in enumerate(plan.handles, _FIRST_HANDLE):
         env[f"CAPWRAP_FD_{handle.name}"] = env[f"CAPWRAP_FD_{handle.name.upper()}"] = str(number)
     name = prepared.request.argv[0]
+    load = load_landlocked_filters if task.tier == LANDLOCK else load_filters
     return Command(
         program=name
         if "/" in name and not prepared.request.parent
@@ -32,7 +34,7 @@ def build(prepared: Prepared, plan: Plan, argv: Sequence[str], env: dict[str, st
         at_terminal=owner.at_terminal,
         processes=task.host.limits.processes,
         open_files=task.host.limits.open_files,
-        filters=load_filters(prepared.store.cache, os.uname().machine, abi),
+        filters=load(prepared.store.cache, os.uname().machine, abi),
         landlock_abi=abi,
         deadline=prepared.deadline,
     )

@@ -1,17 +1,16 @@
 """One sandbox's exec broker, wired to its books. Imported only where `Enforcement.brokers_exec` says so."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.host import Host
 from capwrap.authority.mediator import Verdict
 from capwrap.authority.policy import Policy
 from capwrap.brokers.exec.stops import Stops
 from capwrap.brokers.exec.warden import Ended, Warden
 from capwrap.brokers.notifications import Dispatcher
 from capwrap.sandbox.link import Command, describe
-from capwrap.sandbox.plan import private_places
 from capwrap.sandbox.sandbox import Sandbox
 from capwrap.supervisor.books import Books
 
@@ -19,10 +18,13 @@ _MOST_RECORDED = 4096  # characters of one call's words
 
 
 class Execs:
-    def __init__(self, books: Books, host: Host, sandbox: Sandbox) -> None:
+    def __init__(
+        self, books: Books, places: Mapping[str, str], sandbox: Sandbox, aliases: Mapping[str, str] = {}
+    ) -> None:
+        """`aliases` gives, for a word of a command line, the one that rules know it by."""
         self._books, self._sandbox = books, sandbox
         self.failure = ""  # why the broker ended the sandbox, or could not follow an exec
-        self._warden = Warden(_Authority(books), private_places(host))
+        self._warden = Warden(_Authority(books, aliases), places)
         self.dispatcher = Dispatcher(self._failed)
         Stops(self.dispatcher, self._warden.admit, self._untraceable)
 
@@ -62,14 +64,16 @@ class Execs:
 
 
 class _Authority:
-    def __init__(self, books: Books) -> None:
-        self._books, self.lock = books, books.lock
+    def __init__(self, books: Books, aliases: Mapping[str, str]) -> None:
+        self._books, self.lock, self._aliases = books, books.lock, aliases
 
     @property
     def policy(self) -> Policy:
         return self._books.mediator.policy
 
     def judge(self, resource: str, arguments: Any, counted: bool = True) -> Verdict:
+        if self._aliases and isinstance(arguments, tuple):
+            arguments = tuple(self._aliases.get(word, word) for word in arguments)
         return self._books.judge("execute", resource, arguments, counted)
 
     def record(self, resource: str, arguments: Any, verdict: Verdict) -> Verdict:

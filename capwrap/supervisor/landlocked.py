@@ -1,4 +1,4 @@
-"""A worker at the `landlock` tier: its files are fixed at the launch, and its places are not the usual ones."""
+"""A worker at the `landlock` tier: its files are fixed at the launch, and its places lie elsewhere."""
 
 import os
 import signal
@@ -12,8 +12,9 @@ from capwrap.authority.mediator import Mediator
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import FILE_ACTIONS, within
 from capwrap.kernel import events, process
+from capwrap.profile.installation import INSIDE_COMMAND
 from capwrap.sandbox.enforcement import refuse_unheld
-from capwrap.sandbox.landlocked.places import RUN, Places
+from capwrap.sandbox.landlocked.places import Places
 from capwrap.sandbox.landlocked.plan import plan
 from capwrap.sandbox.landlocked.rights import file_rights
 from capwrap.sandbox.landlocked.sandbox import Landlocked
@@ -52,6 +53,9 @@ class LandlockedWorker(Worker):
         if self._calls:
             self._calls.close()
 
+    def private_places(self) -> dict[str, str]:
+        return {self.places.of(resource): resource for resource in private_places(self.host).values()}
+
     def holds(self, action: str, resource: str) -> bool:
         """Whether the kernel allows the act."""
         policies = self._runnable() if action == "execute" else self._held
@@ -78,12 +82,12 @@ class LandlockedWorker(Worker):
     def _home_files(self) -> dict[str, str]:
         return {path: self.places.moved(text) for path, text in super()._home_files().items()}
 
-    def _starter(self) -> Calls:
-        places = {self.places.of(resource): resource for resource in private_places(self.host).values()}
+    def _brokers(self) -> Calls:
+        places, aliases = self.private_places(), {self.places.moved(INSIDE_COMMAND): INSIDE_COMMAND}
         if self.prepared.enforcement.brokers_exec:
             from capwrap.supervisor.execs import Execs
 
-            self._execs = Execs(self.books, self.host, self.sandbox, places, (self.places.run, RUN))
+            self._execs = Execs(self.books, places, self.sandbox, aliases)
         self.sandbox.check_readable()
         self._calls = Calls(self, self._execs, places)
         return self._calls
@@ -96,6 +100,8 @@ class LandlockedWorker(Worker):
         if "GIT_CONFIG_SYSTEM" not in env:  # git gives up if /etc/gitconfig is there and cannot be read
             env.setdefault("GIT_CONFIG_NOSYSTEM", "1")
         return command._replace(
+            filters=command.filters[1:],
+            last_filter=command.filters[0],
             program=moved(command.program),
             argv=[word if word in given else moved(word) for word in command.argv],
             env=env | {resources.TIER_VARIABLE: self.prepared.enforcement.tier},

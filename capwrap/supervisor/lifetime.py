@@ -9,6 +9,7 @@ from capwrap.profile.options import Options, is_ambient
 from capwrap.profile.task import Request
 from capwrap.sandbox.link import describe
 from capwrap.sandbox.sandbox import Sandbox
+from capwrap.supervisor import tiers
 from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.prepare import current_workspace, prepare, store_of
 from capwrap.supervisor.result import Outcome, ResultFile
@@ -33,7 +34,9 @@ def conduct(
             sandbox.close()
             supervisor = ambient.Unconfined(request, owner)
         else:
-            supervisor = Supervisor(sandbox, prepare(request), owner)
+            prepared = prepare(request, hindrance=lambda: tiers.hindrance(sandbox))
+            sandbox = tiers.settled(sandbox, prepared)
+            supervisor = Supervisor(sandbox, prepared, owner)
         supervisor.launch()
         outcome = Outcome(supervisor.wait())
     except Exception as error:

@@ -10,6 +10,7 @@ from capwrap.brokers.net.contract import Namespace
 from capwrap.brokers.net.outside import Outside
 from capwrap.profile.options import published
 from capwrap.profile.task import Task
+from capwrap.sandbox.enforcement import LANDLOCK
 from capwrap.supervisor import secrets
 from capwrap.supervisor.books import Books
 from capwrap.supervisor.net_authority import NetAuthority
@@ -38,6 +39,7 @@ class Network:
             or any(rule.action == "connect" and rule.arguments for rule in task.start.forbids)
         )
         self.trusts = bool(inspects or self.outside.trust.own)
+        self._shares_loopback = task.tier == LANDLOCK  # then each connection is handed over
         self._broker: NetworkBroker | None = None
         self.published: dict[int, int] = {}  # the host's port for each port inside
 
@@ -68,16 +70,22 @@ class Network:
     def start(self, books: Books, namespace: Namespace) -> Iterator[str]:
         """Yields what the operator must be told."""
         self._broker = NetworkBroker(NetAuthority(books, self.outside.credentials), self.outside, namespace)
-        self._broker.start(dict.fromkeys(self._resources))
+        if not self._shares_loopback:
+            self._broker.start(dict.fromkeys(self._resources))
         for wanted, port in map(published, self._request.options.publish):
-            self.published[port] = chosen = self._broker.publish(wanted, port)
+            is_there = self._shares_loopback and wanted == port
+            self.published[port] = chosen = port if is_there else self._broker.publish(wanted, port)
             books.ledger.append([("publish", {"host_port": chosen, "port": port})])
             if not wanted:
                 yield f"port {port} is published on 127.0.0.1:{chosen}"
 
     def open(self, resource: str) -> None:
-        if self._broker:
+        if self._broker and not self._shares_loopback:
             self._broker.open(resource)
+
+    def adopt(self, descriptor: int, resource: str | None) -> None:
+        if self._broker:
+            self._broker.adopt(descriptor, resource)
 
     def rejudge(self) -> list[str]:
         """Cut the connections that the current set does not allow, and return where they led."""

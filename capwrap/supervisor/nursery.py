@@ -7,13 +7,16 @@ empty environment, which runs `main`.
 import os
 import sys
 
-from capwrap.authority.hints import NoReturn
+from capwrap.authority.hints import TYPE_CHECKING, NoReturn
 from capwrap.sandbox import keeper
 from capwrap.sandbox.link import Link
 from capwrap.sandbox.sandbox import Sandbox
 from capwrap.supervisor.owner import channels
 from capwrap.wire import messages
 from capwrap.wire.channel import Channel
+
+if TYPE_CHECKING:
+    from capwrap.supervisor.prepare import Prepared
 
 _FIRST_FD = 3
 _ROLES = (
@@ -25,15 +28,24 @@ _ROLES = (
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from capwrap.supervisor.nursery import main; main()"
 
 
-def spawn_sandbox() -> Sandbox:
+def spawn_sandbox(prepared: "Prepared") -> Sandbox:
+    if prepared.enforcement.tier == "landlock":
+        from capwrap.sandbox.landlocked.sandbox import Landlocked
+
+        return Landlocked(channels(), _spawn, prepared.store.root)
     return Sandbox(*channels(), _spawn)
 
 
 def main() -> NoReturn:
-    keeper.main(*(Channel(fd, *roles) for fd, roles in enumerate(_ROLES, _FIRST_FD)))
+    supervisor, brokers, to_init, from_init = (Channel(fd, *it) for fd, it in enumerate(_ROLES, _FIRST_FD))
+    if folder := sys.argv[2]:
+        from capwrap.sandbox.landlocked import keeper as landlocked
+
+        landlocked.main(supervisor, brokers, to_init, from_init, folder)
+    keeper.main(supervisor, brokers, to_init, from_init)
 
 
-def _spawn(links: list[Link]) -> int:
+def _spawn(links: list[Link], folder: str = "") -> int:
     import fcntl
 
     packages = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -43,7 +55,7 @@ def _spawn(links: list[Link]) -> int:
     try:
         return os.posix_spawn(
             sys.executable,
-            [sys.executable, "-IS", "-X", utf8, "-c", _BOOT, packages],
+            [sys.executable, "-IS", "-X", utf8, "-c", _BOOT, packages, folder],
             {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
             file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(spare, _FIRST_FD)],
         )

@@ -16,6 +16,7 @@ from capwrap.supervisor.nursery import spawn_sandbox
 from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.prepare import settle
 from capwrap.supervisor.taint import Taint
+from capwrap.supervisor.tiers import worker_class
 from capwrap.supervisor.worker import Worker
 from capwrap.wire.channel import Channel
 
@@ -82,14 +83,16 @@ def start(
         raise CapwrapError(
             "limits.memory is one limit for the whole task. Set it in the first worker's profile"
         )
-    sandbox = spawn_sandbox()
+    sandbox = spawn_sandbox(prepared)
 
     def launch() -> Worker:
         if not caller.is_running:
             raise CapwrapError("the session has ended")
         if bound:
             _check_room(caller)
-        worker = Worker(supervisor, sandbox, prepared, owner, network.for_another(task), taint, caller, bound)
+        worker = worker_class(prepared)(
+            supervisor, sandbox, prepared, owner, network.for_another(task), taint, caller, bound
+        )
         worker.open_books(caller.books.ledger.branch(new_session_id(), task.start.name))
         role = "server" if not bound else "peer" if bound[1] else "sub-agent"
         try:

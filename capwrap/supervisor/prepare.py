@@ -4,7 +4,7 @@ import math
 import os
 import stat
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from capwrap.audit.store import Store
 from capwrap.authority.derive import pointless
@@ -16,9 +16,10 @@ from capwrap.authority.policy import Policy
 from capwrap.authority.resources import FILE_ACTIONS, is_path, lineage
 from capwrap.authority.workflow import WorkflowState
 from capwrap.kernel.events import boot_time
+from capwrap.profile import isolation
 from capwrap.profile.environment import users_home
 from capwrap.profile.task import Request, Task, compile_task
-from capwrap.sandbox.enforcement import Enforcement, enforcement, running_kernel
+from capwrap.sandbox.enforcement import LANDLOCK, NAMESPACES, Enforcement, enforcement, running_kernel
 
 EPHEMERAL = "ephemeral"
 
@@ -62,7 +63,8 @@ def store_of(environ: Mapping[str, str]) -> Store:
     return Store.of(environ, users_home(environ))
 
 
-def prepare(request: Request, lenient: bool = False) -> Prepared:
+def prepare(request: Request, lenient: bool = False, hindrance: Callable[[], str] = str) -> Prepared:
+    """`hindrance` says why this host cannot run the `namespaces` tier. It is asked only under `auto`."""
     store = store_of(request.environ)
     hidden = {store.spelt: "capwrap's own state"}
     if request.options.ledger:
@@ -74,7 +76,18 @@ def prepare(request: Request, lenient: bool = False) -> Prepared:
             from capwrap.supervisor.secrets import declared
 
             declared(each)
-    return settle(task, store, time.time() - boot_time())
+    return settle(_at_its_tier(task, hindrance), store, time.time() - boot_time())
+
+
+def _at_its_tier(task: Task, hindrance: Callable[[], str]) -> Task:
+    if (tier := isolation.demanded(task)) == isolation.AUTO:
+        tier = LANDLOCK if (cause := hindrance()) else NAMESPACES
+        if cause and (missing := running_kernel(task.request.environ).lacks_landlock):
+            raise CapwrapError(f"{cause}. Nor can the landlock tier run: {missing}")
+        if cause:
+            task = task._replace(remarks=[f"running at the landlock tier, since {cause}", *task.remarks])
+    companions = {name: each._replace(tier=tier) for name, each in task.companions.items()}
+    return task._replace(tier=tier, companions=companions)
 
 
 def settle(
@@ -88,7 +101,7 @@ def settle(
     """Derive every state, as of now. `ends` and `limit` come from the worker above, if there is one."""
     if task.home_key != EPHEMERAL:
         task = task._replace(host=task.host._replace(home_store=f"{store.homes}/{task.home_key}/home"))
-    began = boot_time() + boot_offset
+    began, kernel = boot_time() + boot_offset, running_kernel(task.request.environ)
     ends = min(ends, began + task.ttl)
 
     def mediator(state: WorkflowState) -> Mediator:
@@ -110,7 +123,7 @@ def settle(
         store,
         mediators,
         ceiling,
-        enforcement(ceiling, task.host, running_kernel()),
+        enforcement(ceiling, task.host, kernel, task.tier, len(mediators) if task.holds_ceiling else 1),
         began,
         ends,
         boot_offset,
@@ -128,6 +141,7 @@ def check_bounds(task: Task) -> None:
 def warnings(prepared: Prepared) -> list[str]:
     """Where the session will not be quite what the operator asked for."""
     lines = [f"not enforced: {guard}" for guard in prepared.enforcement.unenforced_guards]
+    lines += prepared.enforcement.remarks
     lines += [*prepared.task.remarks, *_cancelled(prepared), *_uncoverable(prepared), *_foreign(prepared)]
     return list(dict.fromkeys(lines))
 

@@ -21,6 +21,7 @@ from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.prepare import Prepared, settle, warnings
 from capwrap.supervisor.result import Outcome
 from capwrap.supervisor.taint import Taint
+from capwrap.supervisor.tiers import worker_class
 from capwrap.supervisor.worker import Worker
 from capwrap.wire import addresses
 
@@ -48,7 +49,8 @@ class Supervisor:
             for name, task in prepared.task.companions.items()
         }
         self.labels = LabelStore(prepared.store.root, prepared.task.start.task_id)
-        self.root = Worker(self, sandbox, prepared, owner, network, Taint(prepared.task.sources, self.labels))
+        taint = Taint(prepared.task.sources, self.labels)
+        self.root: Worker = worker_class(prepared)(self, sandbox, prepared, owner, network, taint)
         owner.attach(self)
         self.ledger = self._open_ledger()
         self.root.open_books(self.ledger)

@@ -18,7 +18,6 @@ from capwrap.brokers.watch.watcher import Watcher
 from capwrap.profile import programs, system_files
 from capwrap.profile.survey import Survey
 from capwrap.sandbox.link import Command, describe
-from capwrap.sandbox.plan import private_places
 
 if TYPE_CHECKING:
     from capwrap.supervisor.worker import Worker
@@ -103,7 +102,7 @@ class Watching:
             made[path] = resources.PRIVATE_GIT
         if inside := host.inside:
             made |= dict.fromkeys([inside.program, inside.package, inside.socket], resources.PRIVATE_CAPWRAP)
-        return Surroundings(private_places(host), made, self._search_path.split(":"))
+        return Surroundings(self._worker.private_places(), made, self._search_path.split(":"))
 
     def _failed(self, error: BaseException) -> None:
         self._worker.fail(f"--watch failed, which ended the session: {describe(error)}")

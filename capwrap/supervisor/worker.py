@@ -2,7 +2,7 @@
 
 import _thread
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from capwrap.audit.ledger import Entry, Ledger
 from capwrap.authority.derive import derive
@@ -11,11 +11,13 @@ from capwrap.authority.hints import TYPE_CHECKING, Any
 from capwrap.authority.host import merged
 from capwrap.authority.lifecycle import Standing
 from capwrap.authority.mediator import Mediator
+from capwrap.authority.policy import Policy
 from capwrap.authority.resources import CONTROL_SOCKET
 from capwrap.kernel import events
-from capwrap.sandbox.layout import EMPTY
-from capwrap.sandbox.link import describe
-from capwrap.sandbox.plan import plan
+from capwrap.sandbox.enforcement import LANDLOCK
+from capwrap.sandbox.layout import EMPTY, Plan
+from capwrap.sandbox.link import Command, describe
+from capwrap.sandbox.plan import plan, private_places
 from capwrap.sandbox.sandbox import Sandbox
 from capwrap.supervisor import command, harnessing
 from capwrap.supervisor.books import Above, Books
@@ -27,6 +29,7 @@ from capwrap.supervisor.prepare import Prepared
 from capwrap.supervisor.taint import Taint
 
 if TYPE_CHECKING:
+    from capwrap.supervisor.calls import Calls
     from capwrap.supervisor.execs import Execs
     from capwrap.supervisor.gate import Gate
     from capwrap.supervisor.mcp import Mcp
@@ -106,6 +109,8 @@ class Worker:
             "watch": self.supervisor.prepared.request.options.watch,
             "tier": enforcement.tier,
             "landlock_abi": enforcement.landlock_abi,
+            "losses": enforcement.losses,
+            "files": "ceiling" if task.holds_ceiling and enforcement.tier == LANDLOCK else "exact",
             "unenforced_guards": list(enforcement.unenforced_guards),
             **({"harness_argv": list(self._launch.argv)} if self._launch.argv != request.argv else {}),
         }
@@ -118,27 +123,49 @@ class Worker:
         if self.supervisor.memory:
             self.supervisor.memory.cover(self.sandbox.pid)
         command.check_permitted(prepared, launch.argv, self.books)
-        furnish(prepared.task, self._plan, namespace, self.network.secrets, launch.home_files)
+        furnish(prepared.task, self._plan, namespace, self.network.secrets, self._home_files())
         for line in (*remarks, *launch.notes, *self.network.start(self.books, namespace)):
             self.owner.say(line)
         if CONTROL_SOCKET in self._plan.mounts:
             self._listener = namespace.unix_listener(CONTROL_SOCKET)
             self.supervisor.listen(self._listener, self)
         env = self.network.environment({**prepared.task.env, **launch.env}) | {"CAPWRAP_SESSION": self.id}
-        if prepared.enforcement.brokers_exec:
-            from capwrap.supervisor import execs
-
-            self._execs = execs.Execs(self.books, self.host, self.sandbox)
-        built = command.build(prepared, self._plan, launch.argv, env, self.owner)
-        start = (self._execs or self.sandbox).start
+        built, brokers = self._command(env), self._brokers()
+        start = (brokers or self.sandbox).start
         if self.supervisor.prepared.request.options.watch:
             from capwrap.supervisor.watching import Watching
 
-            watching = Watching(self, self._execs.dispatcher if self._execs else None)
-            start = start if self._execs else watching.start
+            watching = Watching(self, brokers.dispatcher if brokers else None)
+            start = start if brokers else watching.start
         command.check_started(prepared, start(built, self.owner.stdio))
         self.supervisor.loop.add(self.sandbox.fileno(), self.hear)
         self._await_lapse(prepared.began)
+
+    def private_places(self) -> dict[str, str]:
+        """The private resource at each path inside."""
+        return private_places(self.host)
+
+    def _home_files(self) -> Mapping[str, str]:
+        return self._launch.home_files
+
+    def _command(self, env: dict[str, str]) -> Command:
+        return command.build(self.prepared, self._plan, self._launch.argv, env, self.owner)
+
+    def _brokers(self) -> "Execs | Calls | None":
+        """Whatever answers the sandbox's seccomp notifications, and so must start it."""
+        if self.prepared.enforcement.brokers_exec:
+            from capwrap.supervisor import execs
+
+            self._execs = execs.Execs(self.books, self.private_places(), self.sandbox)
+        return self._execs
+
+    def _planned(self, after: Mediator) -> Plan:
+        ceiling, current = self.prepared.ceiling, after.mounted
+        return plan(ceiling if current in ceiling else [*ceiling, current], current, self.host)
+
+    def _reach(self, mediator: Mediator) -> Policy:
+        """The files that its processes can open under that set."""
+        return mediator.mounted
 
     def derived(self, standing: Standing, now: float | None = None) -> Mediator:
         above = self.books.above
@@ -158,14 +185,12 @@ class Worker:
 
     def transition(self, after: Mediator, cause: Sequence[Entry] = ()) -> list[Ended]:
         """Return once the sandbox holds exactly `after`. A launch is the transition from the empty set."""
-        books, ceiling = self.books, self.prepared.ceiling
+        books = self.books
         with books.lock:
             self.host = merged(self.host, self.bound[0].host, self.bound[1]) if self.bound else self.host
-            planned = plan(
-                ceiling if after.mounted in ceiling else [*ceiling, after.mounted], after.mounted, self.host
-            )
+            planned = self._planned(after)
             self.taint.hold(
-                books.ledger, self.id, books.mediator.mounted, after.mounted, self.host.home_store
+                books.ledger, self.id, self._reach(books.mediator), self._reach(after), self.host.home_store
             )
             books.replace(after, cause)
             try:

@@ -61,9 +61,9 @@ MAY_SEND: dict[tuple[str, str], dict[str, Form]] = {
     (SUPERVISOR, KEEPER): {"apply": Form(), "start": Form(4), "signal": Form(), "end": Form()},
     (KEEPER, SUPERVISOR): {
         "forked": Form(1),
-        **dict.fromkeys(("done", "failed", "stopped", "restored", "exited"), Form()),
+        **dict.fromkeys(("ready", "done", "failed", "stopped", "restored", "exited"), Form()),
     },
-    (BROKER, KEEPER): dict.fromkeys(("socket", "listener", "place", "handle"), Form()),
+    (BROKER, KEEPER): {**dict.fromkeys(("socket", "listener", "place", "handle"), Form()), "bind": Form(2)},
     (KEEPER, BROKER): {"done": Form(1)},
     (KEEPER, INIT): {"start": Form(250), "signal": Form()},
     (INIT, KEEPER): {"ready": Form(1), **dict.fromkeys(("done", "failed", "stopped", "exited"), Form())},

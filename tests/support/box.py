@@ -18,6 +18,7 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+from tests.support import tiers
 from tests.support.requirements import SEARCH_PATH
 
 CAPWRAP = str(Path(sysconfig.get_path("scripts"), "capwrap"))
@@ -62,6 +63,7 @@ class Box:
             "PATH": SEARCH_PATH,
             "XDG_STATE_HOME": str(self.state),
             "LANG": "C.UTF-8",
+            **tiers.VARIABLES,
         }
         self._started = []
 

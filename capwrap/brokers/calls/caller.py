@@ -72,7 +72,9 @@ class Call:
                 break
         if base is None:
             base = AT_FDCWD if path.startswith(b"/") else self.descriptor(folder)
-        how = libc.words(os.O_PATH | os.O_CLOEXEC | (0 if follow else os.O_NOFOLLOW), 0, RESOLVE_NO_MAGICLINKS)
+        how = libc.words(
+            os.O_PATH | os.O_CLOEXEC | (0 if follow else os.O_NOFOLLOW), 0, RESOLVE_NO_MAGICLINKS
+        )
         return self.own(libc.call("openat2", base, path, how, len(how)))
 
     def status(self, field: str) -> str:

@@ -1,6 +1,6 @@
 """What the socket brokers ask of the rest of the supervisor."""
 
-from typing import Protocol
+from capwrap.authority.hints import Protocol
 
 
 class Outward(Protocol):

@@ -7,6 +7,7 @@ import errno
 import fcntl
 import os
 import signal
+import stat
 from collections.abc import Iterator
 from functools import partial
 
@@ -18,7 +19,9 @@ from capwrap.kernel.notify import Test
 # Each with the position of its pid, where 0 is the caller. Landlock covers none of them.
 _SETTINGS = {
     **dict.fromkeys(("sched_setparam", "sched_setscheduler", "sched_setaffinity", "sched_setattr"), 0),
-    **{"prlimit64": 0, "setpriority": 1, "ioprio_set": 1},
+    "prlimit64": 0,
+    "setpriority": 1,
+    "ioprio_set": 1,
 }
 _SIGNALS = ("tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 
@@ -57,6 +60,19 @@ class Family:
                 yield from ((pid, f"/proc/{pid}/fd/{name}") for name in os.listdir(f"/proc/{pid}/fd"))
             except OSError:
                 continue
+
+    def holders(self, path: str, for_writing: bool) -> set[int]:
+        """The members that have this file open. One in flight on a socket is not seen."""
+        found = set()
+        for pid, link in self.open_files():
+            try:
+                if os.path.samefile(link, path) and (
+                    os.lstat(link).st_mode & stat.S_IWUSR or not for_writing
+                ):
+                    found.add(pid)
+            except OSError:
+                continue
+        return found
 
     def guard(self, dispatcher: Dispatcher, abi: int) -> None:
         for name, at in _SETTINGS.items():

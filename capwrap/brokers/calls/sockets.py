@@ -76,7 +76,9 @@ class Sockets:
             return None
         kind = _socket.SOCK_SEQPACKET | flags & _socket.SOCK_NONBLOCK
         with self._unprivileged:
-            ends = [call.own(end.detach()) for end in _socket.socketpair(call.integer(0), kind, call.integer(2))]
+            ends = [
+                call.own(end.detach()) for end in _socket.socketpair(call.integer(0), kind, call.integer(2))
+            ]
         call.write(3, struct.pack("2i", *(call.give(end, flags & _socket.SOCK_CLOEXEC) for end in ends)))
         return 0
 

@@ -8,8 +8,8 @@ import _socket
 import errno
 import os
 import struct
-from typing import NamedTuple
 
+from capwrap.authority.hints import NamedTuple
 from capwrap.brokers.calls.caller import refusal
 from capwrap.brokers.calls.contract import Outward
 from capwrap.brokers.net.inside import PROXY_ADDRESS

@@ -1,6 +1,6 @@
 """Unix sockets. The session reaches those that it bound itself, its control socket, and granted ones.
 
-Abstract names are shared by the whole host, the operators' among them, so each of the session's gets a prefix.
+The whole host shares the abstract names, the operators' among them, so each of the session's gets a prefix.
 """
 
 import _socket

@@ -1,4 +1,4 @@
-"""Init: the command's parent, and the ancestor of all in the sandbox. It stands outside the Landlock domain."""
+"""Init: the command's parent, and the ancestor of all in the sandbox. It is outside the Landlock domain."""
 
 import os
 import signal

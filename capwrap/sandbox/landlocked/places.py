@@ -19,7 +19,9 @@ class Places(NamedTuple):
         return f"{self.folder}/run"
 
     def of(self, resource: str) -> str:
-        return self.home if resource == resources.PRIVATE_HOME else f"{self.folder}/{resource.partition(':')[2]}"
+        return (
+            self.home if resource == resources.PRIVATE_HOME else f"{self.folder}/{resource.partition(':')[2]}"
+        )
 
     def moved(self, text: str) -> str:
         """The text, with each mention of capwrap's own files leading to where they are."""

@@ -30,7 +30,9 @@ def plan(
         if access := access_to(resource, held, runnable):
             is_stored = resource == resources.PRIVATE_HOME and host.home_store
             writable = bool(access & landlock.ACCESS_FS_WRITE_FILE)
-            mounts[path] = Mount(path, HOME if is_stored else TMPFS, True, writable, source=places.of(resource))
+            mounts[path] = Mount(
+                path, HOME if is_stored else TMPFS, True, writable, source=places.of(resource)
+            )
             own.append(Rule(ON_HOST, places.of(resource), access))
     links = _home_links(rules, host) if host.home in mounts else {}
     mounts |= {path: Mount(path, BIND) for path in links}

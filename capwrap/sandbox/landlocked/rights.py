@@ -62,7 +62,9 @@ def handle_rules(policy: Policy, host: Host) -> Iterator[Rule]:
     """A folder's handle is no use without a rule, and a file's could not be reopened as /dev/fd/N."""
     for capability in policy.capabilities:
         if handle := split_handle(capability.resource):
-            yield Rule(ON_HOST, handle[1], (ON_FOLDER if host.folders[handle[1]] else ON_FILE)[capability.action])
+            yield Rule(
+                ON_HOST, handle[1], (ON_FOLDER if host.folders[handle[1]] else ON_FILE)[capability.action]
+            )
 
 
 def loose_pins(held: Sequence[Policy], host: Host) -> list[str]:

@@ -23,7 +23,9 @@ def build(root: int, plan: Plan, stdio: list[int], abi: int) -> int:
         below |= {above: below.get(above, 0) | access for above in lineage(parent(path))}
     for rule in (rule for rule in plan.rules if rule.where != HOLE):
         try:
-            fd = os.open(rule.path, os.O_PATH) if rule.where == IF_THERE else mounts.open_path(root, rule.path)
+            fd = (
+                os.open(rule.path, os.O_PATH) if rule.where == IF_THERE else mounts.open_path(root, rule.path)
+            )
         except OSError as error:
             if rule.where == IF_THERE or error.errno == errno.EACCES:  # then the command cannot get there
                 continue

@@ -1,0 +1,60 @@
+"""Each guarantee in words, and the table of where it holds. Run as a program, this prints the table."""
+
+from itertools import groupby
+
+from capwrap.kernel import landlock
+from capwrap.sandbox.enforcement import LANDLOCK, NAMESPACES, shortfalls
+
+HELD = "held"
+
+GUARANTEES = {
+    "files": "An ungranted file cannot be read, written, truncated, linked or removed",
+    "metadata": "Nor can its mode, owner, times, flags or extended attributes be changed",
+    "names": "Nor can its name, size, times or extended attributes be seen",
+    "state": "capwrap's state, and other sessions' private places, are out of reach",
+    "forbid": "A forbid holds inside a tree that may only be read",
+    "forbid-writable": "A forbid holds inside a tree that may be written",
+    "guards": "So does a guard, such as those on `.env` and git's hooks",
+    "live-files": "`advance` and `revoke` change the files of a running process",
+    "programs": "An ungranted program in a library folder cannot be started",
+    "loader": "The dynamic loader cannot start an ungranted program outside the library folders",
+    "handle-only": "What a `--fd` handle leads to cannot be opened by name",
+    "stream-write": "A file given as stdin cannot be reopened for writing",
+    "stream-truncate": "Nor can it be truncated",
+    "stream-mode": "Nor can its mode be changed",
+    "addresses": "An ungranted address cannot be reached, on the host's loopback or beyond",
+    "sockets": "Nor can an ungranted Unix socket, an abstract one, or an operator's",
+    "socket-in-tree": "Nor can a host's socket that lies in a granted tree",
+    "own-loopback": "A server inside is out of the host's reach unless it is published",
+    "signals": "An outside process cannot be signalled, traced, limited or rescheduled",
+    "secrets": "Its memory, environment and descriptors cannot be read, nor the supervisor's secrets",
+    "host-facts": "Its command line cannot be seen, nor the host's network in /proc and /etc/hosts",
+    "ipc": "The host's shared memory, message queues and other terminals are out of reach",
+    "limits": "`limits.processes` and `limits.tmp_size` hold",
+    "ending": "Nothing outlives the session, even if any one of capwrap's processes is killed",
+}
+
+
+def fates(tier: str, abi: int) -> dict[str, str]:
+    return dict.fromkeys(GUARANTEES, HELD) | shortfalls(tier, abi)
+
+
+def table() -> str:
+    """Markdown, with one column for each run of ABIs that behave alike."""
+    abis, newest = range(landlock.ABI_RESOLVE_UNIX + 1), landlock.ABI_RESOLVE_UNIX
+    cells = [(NAMESPACES, abi) for abi in abis] + [(LANDLOCK, abi) for abi in abis[landlock.ABI_REFER :]]
+    columns = {}
+    for (tier, column), alike in groupby(cells, lambda cell: (cell[0], fates(*cell))):
+        first, *later = (abi for _, abi in alike)
+        last = max(later, default=first)
+        span = f"{first}+" if last == newest else f"{first} to {last}" if later else str(first)
+        columns[f"`{tier}`, ABI {span}"] = column
+    rows = [["Name", "Guarantee", *columns], ["---"] * (2 + len(columns))]
+    for name, text in GUARANTEES.items():
+        marks = (each[name] if each[name] == HELD else f"**{each[name]}**" for each in columns.values())
+        rows.append([f"`{name}`", text, *marks])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+if __name__ == "__main__":
+    print(table(), end="")
