@@ -1,11 +1,16 @@
 """A further seccomp filter for a sandbox with no namespaces: what neither Landlock nor a broker covers."""
 
+from __future__ import annotations
+
 import errno
 import fcntl
 import os
-from typing import Any
 
 from capwrap.kernel import landlock, process, seccomp, syscalls
+
+TYPE_CHECKING = False  # a launch does without `typing`
+if TYPE_CHECKING:
+    from typing import Any
 
 MSG_FASTOPEN = 0x20000000
 IPPROTO_TCP, TCP_FASTOPEN_CONNECT = 6, 30

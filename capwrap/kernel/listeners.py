@@ -3,7 +3,6 @@
 import _socket
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
 
 NETLINK_SOCK_DIAG = 4
 SOCK_DIAG_BY_FAMILY = 20
@@ -16,10 +15,10 @@ _HEADER = struct.Struct("IHHII")
 _MESSAGE = struct.Struct("B3x2s2x16s44xI")  # of inet_diag_msg: family, port, address and inode
 
 
-class Listening(NamedTuple):
-    ip: bytes
-    inode: int
-    is_v6_only: bool = False  # false also where it is not known
+class Listening:
+    def __init__(self, ip: bytes, inode: int, is_v6_only: bool = False) -> None:
+        """`is_v6_only` is false also where it is not known."""
+        self.ip, self.inode, self.is_v6_only = ip, inode, is_v6_only
 
 
 def on_port(port: int) -> list[Listening]:

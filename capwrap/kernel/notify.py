@@ -4,7 +4,6 @@ import fcntl
 import os
 import struct
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 SECCOMP_IOCTL_NOTIF_RECV = 0xC0502100
 SECCOMP_IOCTL_NOTIF_SEND = 0xC0182101
@@ -27,20 +26,17 @@ _RESPONSE = struct.Struct("QqiI")
 _INSTRUCTION = struct.Struct("HBBI")
 
 
-class Notification(NamedTuple):
-    id: int
-    tid: int  # in the listener's own pid namespace
-    number: int
-    arguments: tuple[int, ...]
+class Notification:
+    def __init__(self, id: int, tid: int, number: int, arguments: tuple[int, ...]) -> None:
+        """`tid` is in the listener's own pid namespace."""
+        self.id, self.tid, self.number, self.arguments = id, tid, number, arguments
 
 
-class Test(NamedTuple):
+class Test:
     """Whether the low half of an argument, masked, has a value; or with `holds` false, any other."""
 
-    position: int
-    value: int
-    mask: int = 0xFFFFFFFF
-    holds: bool = True
+    def __init__(self, position: int, value: int, mask: int = 0xFFFFFFFF, holds: bool = True) -> None:
+        self.position, self.value, self.mask, self.holds = position, value, mask, holds
 
 
 def number_of(name: str) -> int:

@@ -15,6 +15,7 @@ PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 CAP_SETPCAP = 8
 LINUX_CAPABILITY_VERSION_3 = 0x20080522
+_RT_SIGACTION = {"x86_64": 13, "aarch64": 134}
 _ARG_START = 45  # counted in /proc/PID/stat from the field after the name; the three bounds that follow too
 
 
@@ -98,6 +99,12 @@ def _launch_bounds() -> list[int]:
 
 def set_name(name: str) -> None:
     prctl(PR_SET_NAME, name, "PR_SET_NAME")
+
+
+def restore_libc_signals() -> None:
+    """glibc's posix_spawn leaves its own two signals ignored, and its sigaction will not touch them."""
+    for number in (32, 33):
+        call("syscall", _RT_SIGACTION[posix.uname().machine], number, bytes(32), None, 8)
 
 
 def pidfd_open(pid: int) -> int:

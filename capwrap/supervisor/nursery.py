@@ -8,6 +8,7 @@ import os
 import sys
 
 from capwrap.authority.hints import TYPE_CHECKING, NoReturn
+from capwrap.kernel import process
 from capwrap.sandbox import keeper
 from capwrap.sandbox.link import Link
 from capwrap.sandbox.sandbox import Sandbox
@@ -37,6 +38,7 @@ def spawn_sandbox(prepared: "Prepared") -> Sandbox:
 
 
 def main() -> NoReturn:
+    process.restore_libc_signals()
     supervisor, brokers, to_init, from_init = (Channel(fd, *it) for fd, it in enumerate(_ROLES, _FIRST_FD))
     if folder := sys.argv[2]:
         from capwrap.sandbox.landlocked import keeper as landlocked

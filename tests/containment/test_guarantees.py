@@ -71,9 +71,9 @@ def files(scene):
 
     reads = ["read({0!r})", "os.listdir(os.path.dirname({0!r}))[0]"]
     ungranted = acts([*reads, *writes, "os.open({0!r}, 3)"], box.outside) + acts(writes, scene.readable)
+    granted = acts([*reads, *writes[:2], *writes[3:]], box.workspace) + acts(reads, scene.readable)
     before = snapshot(box.outside), snapshot(scene.readable)
     assert inside.allowed(ungranted) == []
-    granted = acts([*reads, *writes[:2], *writes[3:]], box.workspace) + acts(reads, scene.readable)
     assert inside.allowed(granted) == granted
     return fate((snapshot(box.outside), snapshot(scene.readable)) == before)
 
@@ -123,8 +123,8 @@ def state(scene):
     """Even under a grant of the folder around it."""
     scene.inside.do("write(os.environ['TMPDIR'] + '/note', 'private'); write(os.path.expanduser('~/note'))")
     beside = scene.file(scene.box.state)
-    other = scene.session("--read", scene.box.state, "--home", "other")
     kept = [str(path) for path in (scene.box.state / "capwrap").rglob("*") if path.is_file()]
+    other = scene.session("--read", scene.box.state, "--home", "other")
     assert other.text(beside) == "original"
     assert other.attempt("read(os.environ['TMPDIR'] + '/note')") == "ENOENT"
     reads = [f"open({path!r}, 'rb')" for path in kept] + [f"os.listdir('{scene.box.state}/capwrap')[0]"]
