@@ -32,6 +32,12 @@ DEVICE_NAMES = (*DEVICES, "pts", "ptmx", "fd", "stdin", "stdout", "stderr")
 CONTROL_SOCKET = "/run/capwrap/control"
 TIER_VARIABLE = "CAPWRAP_TIER"  # set inside where that socket has no file to be seen
 
+# Where a path that was granted above the ceiling is mounted. A symlink leads there from the path itself.
+ANNEX_DATA = "/run/capwrap/approved/data"
+ANNEX_PROGRAMS = "/run/capwrap/approved/programs"
+ANNEX_TREES, ANNEX_FILES = "/trees", "/files"  # in each
+_ANNEXES = tuple(f"{a}{b}/" for a in (ANNEX_DATA, ANNEX_PROGRAMS) for b in (ANNEX_TREES, ANNEX_FILES))
+
 CREDENTIAL = "credential:"
 WORKER = "worker:"
 TOOL = "tool:"
@@ -90,6 +96,13 @@ def nearest(path: str, trees: Container[str]) -> str | None:
         if above in trees:
             return above
     return None
+
+
+def unannexed(path: str) -> str:
+    """The host's name for a path inside a session."""
+    if path.startswith(_ANNEXES):
+        return next(path[len(annex) - 1 :] for annex in _ANNEXES if path.startswith(annex))
+    return path
 
 
 def handle(name: str, path: str) -> str:

@@ -10,7 +10,7 @@ from capwrap.authority import resources
 from capwrap.authority.host import Host
 from capwrap.authority.policy import Policy
 from capwrap.kernel import landlock
-from capwrap.sandbox.layout import INSIDE, ON_HOST, ON_SKELETON, Rule
+from capwrap.sandbox.layout import INSIDE, ON_HOST, ON_SKELETON, ON_SPARE, Rule
 
 READ_FILE = landlock.ACCESS_FS_READ_FILE
 WRITE_FILE = READ_FILE | landlock.ACCESS_FS_WRITE_FILE | landlock.ACCESS_FS_TRUNCATE
@@ -33,6 +33,8 @@ _ALWAYS = (
     Rule(INSIDE, "/", landlock.ACCESS_FS_READ_DIR),
     Rule(INSIDE, "/proc", READ_FILE),
     Rule(INSIDE, "/dev", WRITE_FILE | landlock.ACCESS_FS_IOCTL_DEV),
+    Rule(ON_SPARE, resources.ANNEX_DATA, ON_FOLDER["write"]),
+    Rule(ON_SPARE, resources.ANNEX_PROGRAMS, ON_FOLDER["write"] | ON_FOLDER["execute"]),
 )
 
 
@@ -63,6 +65,8 @@ def _rules(
     if path not in host.folders:
         return
     yield Rule(ON_HOST, path, (ON_FOLDER if host.folders[path] else ON_FILE)[action])
+    if host.folders[path] and not handle and not all(policy.allows("read", path) for policy in ceiling):
+        yield Rule(ON_SPARE, path, ON_FOLDER[action])  # for a part that is granted without the whole
     folder = resources.parent(path)
     if not (host.folders[path] or handle or folder == "/"):
         access = ON_FILE[action] & WRITE_FILE

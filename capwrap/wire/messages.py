@@ -40,7 +40,8 @@ MAY_SEND: dict[tuple[str, str], dict[str, Form]] = {
         "open": Form(0, _ASKED),
         "run": Form(3, {"words": _TEXTS, "cwd": str, "environ": _TEXTS, "programs": _TEXTS, "umask": int}),
         "ask": Form(3, {"worker": str, "words": _TEXTS}),
-        "signal": Form(0, {"number": int}),  # to the sub-agent or peer that this connection started
+        # To the sub-agent or peer that this connection started.
+        "signal": Form(0, {"number": int, "from_terminal": bool}),
         "mcp": Form(2, {"server": str}),
     },
     (OPERATOR, SUPERVISOR): {
@@ -58,14 +59,17 @@ MAY_SEND: dict[tuple[str, str], dict[str, Form]] = {
     (SERVER, CALLER): {},
     (CALLER, SUPERVISOR): {"launch": Form(4), "signal": Form()},
     (SUPERVISOR, CALLER): dict.fromkeys(("started", "refused", "finished"), Form()),
-    (SUPERVISOR, KEEPER): {"apply": Form(), "start": Form(4), "signal": Form(), "end": Form()},
+    (SUPERVISOR, KEEPER): {
+        "start": Form(4),
+        **dict.fromkeys(("apply", "named", "lapse", "signal", "end"), Form()),
+    },
     (KEEPER, SUPERVISOR): {
         "forked": Form(1),
-        **dict.fromkeys(("ready", "done", "failed", "stopped", "restored", "exited"), Form()),
+        **dict.fromkeys(("ready", "done", "failed", "holders", "stopped", "restored", "exited"), Form()),
     },
     (BROKER, KEEPER): {**dict.fromkeys(("socket", "listener", "place", "handle"), Form()), "bind": Form(2)},
     (KEEPER, BROKER): {"done": Form(1)},
-    (KEEPER, INIT): {"start": Form(250), "signal": Form()},
+    (KEEPER, INIT): {"start": Form(250), **dict.fromkeys(("signal", "freeze", "thaw"), Form())},
     (INIT, KEEPER): {"ready": Form(1), **dict.fromkeys(("done", "failed", "stopped", "exited"), Form())},
 }
 

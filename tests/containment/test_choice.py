@@ -15,7 +15,7 @@ pytestmark = needs_namespaces("these start from a host that has both tiers")
 
 SCRIPT = "touch ran; cat ../outside/secret 2>/dev/null; true"
 # What each kind of host refuses.
-HOSTS = {"default Docker": "unshare", "Ubuntu's restriction": "mount", "a masked /proc": "fsmount"}
+HOSTS = {"default Docker": "unshare", "Ubuntu's restriction": "mount"}
 
 
 def refusing(*calls, code=errno.EPERM):
@@ -57,6 +57,12 @@ def test_auto_falls_back_to_landlock_and_says_so_in_one_line(auto, host):
     assert line.startswith("capwrap: running at the landlock tier, since this host ")
 
 
+def test_a_container_that_allows_namespaces_and_masks_its_proc_gets_the_landlock_tier(auto):
+    script = f"mount -t tmpfs masked /proc/driver && capwrap run -- sh -c '{SCRIPT}'"
+    assert_ran(auto, result := auto.host("unshare", "-rm", "sh", "-c", script), "landlock")
+    assert "not a fresh /proc" in result.stderr
+
+
 def test_a_library_call_falls_back_too(auto):
     source = "import capwrap; print(capwrap.run(['true']).tier)"
     assert succeeded(auto.host(auto.python, "-c", source, **refusing("unshare"))) == "landlock\n"
@@ -89,6 +95,7 @@ def test_with_neither_tier_nothing_runs_and_both_causes_are_named(auto):
     ],
 )
 def test_a_layer_of_the_landlock_tier_that_fails_stops_the_launch(auto, call, cause):
+    succeeded(auto.sh("true", "--isolation", "landlock"))  # so that libseccomp is not needed
     assert_refused(auto, auto.sh(SCRIPT, "--isolation", "landlock", **refusing(call, code=errno.EIO)), cause)
     assert list((auto.state / "capwrap").glob("live/*")) == []
 
