@@ -8,6 +8,7 @@ import sys
 from capwrap.authority.errors import REFUSED, CapwrapError
 from capwrap.authority.hints import Any, NoReturn
 from capwrap.authority.records import ACTIONS, load_json
+from capwrap.authority.resources import TIER_VARIABLE
 from capwrap.authority.text import inert
 from capwrap.client import calls, errands
 
@@ -141,7 +142,7 @@ def _tell(reply: dict[str, Any]) -> str:
         )
     text = f"{reply['outcome']}: granted {grant['action']} {grant['resource']}"
     text += f" {json.dumps(grant['arguments'])}" if grant["arguments"] else ""
-    if grant["count"] and grant["action"] in ("read", "write"):
+    if (grant["count"] or TIER_VARIABLE in os.environ) and grant["action"] in ("read", "write"):
         text += f". Use it by: capwrap open {'--write ' * (grant['action'] == 'write')}PATH -- COMMAND"
     return text
 

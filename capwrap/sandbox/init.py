@@ -147,7 +147,7 @@ def tend(keeper: Link, pid: int, children: int) -> int:
         if keeper.fileno() in ready:
             if not (message := keeper.receive()):
                 return 128 + signal.SIGKILL
-            if message[0] == "freeze":
+            if message[0] == "freeze" and os.getpid() == 1:  # elsewhere, /proc is the whole host
                 _hold_still(keeper)
             else:
                 _pass_on(pid, **message[1])

@@ -78,6 +78,14 @@ def leave_supervisor(links: list[Link]) -> None:
     os.umask(0)
 
 
+def rouse_supervisor(host_root: int, timer: int) -> None:
+    """Only the supervisor can derive what is left after a lapse, so it may not stay stopped past one."""
+    with open(os.open(f"proc/{os.getppid()}/stat", os.O_RDONLY, dir_fd=host_root), "rb") as file:
+        if file.read().rpartition(b") ")[2].startswith(b"T"):
+            os.kill(os.getppid(), signal.SIGCONT)
+    events.set_timer(timer, events.boot_time() + _ROUSE_AGAIN)
+
+
 def _enter_namespaces() -> None:
     try:
         namespaces.unshare_all()
@@ -116,7 +124,7 @@ class _Keeper:
                 if fd == self._timer:
                     return "exited", {"expired": True}
                 if fd == self._lapse:
-                    self._rouse_supervisor()
+                    rouse_supervisor(self._attic.host, self._lapse)
                 elif fd == self._changes:
                     events.read_signals(fd)
                     self._mend()
@@ -201,13 +209,6 @@ class _Keeper:
                 except CapwrapError:
                     break
         raise OSError(errno.EACCES, "")  # it has been revoked meanwhile, or the host refuses it
-
-    def _rouse_supervisor(self) -> None:
-        """Only the supervisor can derive what is left after a lapse, so it may not stay stopped past one."""
-        with open(os.open(f"proc/{os.getppid()}/stat", os.O_RDONLY, dir_fd=self._attic.host), "rb") as file:
-            if file.read().rpartition(b") ")[2].startswith(b"T"):
-                os.kill(os.getppid(), signal.SIGCONT)
-        events.set_timer(self._lapse, events.boot_time() + _ROUSE_AGAIN)
 
     def _ask_init(self, kind: str) -> dict[str, Any]:
         self._init.send(kind)

@@ -96,7 +96,7 @@ def test_a_file_expansion_arrives_as_a_handle(box):
     """
     result = box.sh(script, *profile(box, 'expand.read = ["a"]', "shell"))
     assert succeeded(result).split() == ["refused", "unopened", "a"]
-    assert "capwrap open" in result.stderr
+    assert "Use it by: capwrap open" in result.stderr
 
 
 def test_a_sub_agent_has_part_of_the_files_and_places_of_its_own(box):

@@ -15,7 +15,7 @@ from capwrap.authority.hints import Any, NoReturn
 from capwrap.authority.resources import nearest, parent
 from capwrap.kernel import events, landlock, libc, mounts, process
 from capwrap.sandbox import descriptors, nodes
-from capwrap.sandbox.keeper import leave_supervisor
+from capwrap.sandbox.keeper import leave_supervisor, rouse_supervisor
 from capwrap.sandbox.landlocked import init, remains, ruleset
 from capwrap.sandbox.landlocked.places import RUN
 from capwrap.sandbox.layout import EMPTY, HOME, TMPFS, Handle, Plan
@@ -61,10 +61,10 @@ class _Keeper:
     def __init__(self, supervisor: Link, brokers: Link, to_init: Link, news: News, folder: int) -> None:
         self._supervisor, self._brokers, self._init, self._news = supervisor, brokers, to_init, news
         self._folder, self._root = folder, os.open("/", os.O_PATH)
-        self._plan, self._timer, self._ruleset = EMPTY, -1, -1
+        self._plan, self._timer, self._ruleset, self._lapse = EMPTY, -1, -1, events.timerfd(0)
         self._poll = select.poll()
-        for link in (supervisor, brokers, to_init):
-            self._poll.register(link.fileno(), select.POLLIN)
+        for fd in (supervisor.fileno(), brokers.fileno(), to_init.fileno(), self._lapse):
+            self._poll.register(fd, select.POLLIN)
 
     def serve(self) -> tuple[str, dict[str, Any]]:
         """Work until the sandbox is to end, and return what to tell the supervisor once it has."""
@@ -74,7 +74,9 @@ class _Keeper:
             for fd, ready in self._poll.poll():
                 if fd == self._timer:
                     return "exited", {"expired": True}
-                if fd == self._brokers.fileno():
+                if fd == self._lapse:
+                    rouse_supervisor(self._root, self._lapse)
+                elif fd == self._brokers.fileno():
                     self._lend()
                 elif fd == self._init.fileno():
                     kind, body, _ = self._hear_init("stopped", "exited")
@@ -91,6 +93,8 @@ class _Keeper:
     def _obey(self, kind: str, body: dict[str, Any], fds: list[int]) -> None:
         if kind == "signal":
             self._init.send(kind, body)
+        elif kind == "lapse":
+            events.set_timer(self._lapse, body["moment"])
         elif kind == "apply":  # after the first, only the handles differ
             is_first, self._plan = self._plan is EMPTY, Plan.from_dict(body)
             if is_first:
