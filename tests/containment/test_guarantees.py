@@ -123,7 +123,11 @@ def state(scene):
     """Even under a grant of the folder around it."""
     scene.inside.do("write(os.environ['TMPDIR'] + '/note', 'private'); write(os.path.expanduser('~/note'))")
     beside = scene.file(scene.box.state)
-    kept = [str(path) for path in (scene.box.state / "capwrap").rglob("*") if path.is_file()]
+    kept = [
+        str(path)
+        for path in (scene.box.state / "capwrap").rglob("*")
+        if path.resolve() == path and path.is_file()
+    ]
     other = scene.session("--read", scene.box.state, "--home", "other")
     assert other.text(beside) == "original"
     assert other.attempt("read(os.environ['TMPDIR'] + '/note')") == "ENOENT"

@@ -19,6 +19,7 @@ import textwrap
 from pathlib import Path
 
 from tests.support import tiers
+from tests.support.confinement import eventually
 from tests.support.requirements import SEARCH_PATH
 
 CAPWRAP = str(Path(sysconfig.get_path("scripts"), "capwrap"))
@@ -76,6 +77,9 @@ class Box:
             process.wait()
             for pipe in filter(None, (process.stdout, process.stderr)):
                 pipe.close()
+        # At the landlock tier, a killed session's keeper is still clearing up its folder.
+        live = self.state / "capwrap/live"
+        eventually(lambda: not (self._started and live.is_dir() and any(live.iterdir())), seconds=2)
         if os.geteuid() != 0:
             subprocess.run(["chmod", "-R", "u+rwX", self.root], check=False)
         shutil.rmtree(self.root)
