@@ -5,10 +5,10 @@ an empty environment, learns nothing about any session, and exits when the progr
 """
 
 import os
-import signal
 from typing import NoReturn
 
 from capwrap.kernel import process
+from capwrap.kernel import signals as signal
 from capwrap.profile.options import Options
 from capwrap.supervisor.lifetime import conduct
 from capwrap.supervisor.owner import Owner, fork_sandbox
@@ -19,6 +19,8 @@ from capwrap.wire.channel import Channel
 
 def main(fd: int) -> NoReturn:
     import tomllib  # noqa: F401 - once here, instead of in every supervisor
+
+    from capwrap.supervisor import desks, operator_desk  # noqa: F401 - or the first revocation would wait
 
     if os.fork():  # so that the program has no child that its own wait() could trip over
         os._exit(0)

@@ -1,10 +1,10 @@
 """One end of a conversation: length-prefixed JSON on a Unix socket, with descriptors alongside."""
 
 import _socket  # the `socket` module would add two milliseconds to every launch
-import json
 import os
 from collections.abc import Sequence
 
+from capwrap.authority import quick_json
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any
 from capwrap.wire.messages import MAX_BYTES, MAY_SEND, MOST_BYTES_FROM, VERSION, Form, flaw
@@ -53,7 +53,7 @@ class Channel:
         """Send a message. False means that the other end has gone."""
         if len(fds) > self._outgoing.get(kind, _NO_FORM).fds:
             raise ProtocolError(f'"{kind}" with {len(fds)} descriptors may not be sent to the {self._peer}')
-        data = json.dumps([VERSION, kind, body or {}]).encode()
+        data = quick_json.dumps([VERSION, kind, body or {}]).encode()
         if len(data) > self._most_out:
             raise ProtocolError(f'"{kind}" is larger than {self._most_out} bytes')
         packed = b"".join(fd.to_bytes(_FD, "little") for fd in fds)
@@ -83,13 +83,14 @@ class Channel:
             raise
 
     def _read(self, size: int, fds: list[int]) -> bytes:
-        room = _socket.CMSG_SPACE(_FD * max((form.fds for form in self._incoming.values()), default=0))
+        most = max((form.fds for form in self._incoming.values()), default=0)
+        room = _socket.CMSG_SPACE(_FD * most)
         data = b""
         while len(data) < size:
             chunk, extra, flags, _ = self._socket.recvmsg(size - len(data), room, _socket.MSG_CMSG_CLOEXEC)
             for _, _, packed in extra:
                 fds += [int.from_bytes(packed[at : at + _FD], "little") for at in range(0, len(packed), _FD)]
-            if flags & _socket.MSG_CTRUNC:
+            if flags & _socket.MSG_CTRUNC or len(fds) > most:  # each piece of a message could bring some
                 raise ProtocolError(f"the {self._peer} sent more descriptors than could be taken")
             if not chunk:
                 raise EOFError
@@ -98,7 +99,7 @@ class Channel:
 
     def _check(self, data: bytes, fds: list[int]) -> Message:
         try:
-            version, kind, body = json.loads(data)
+            version, kind, body = quick_json.loads(data)
         except (ValueError, TypeError, RecursionError):
             raise ProtocolError(f"the {self._peer} sent a malformed message") from None
         if version != VERSION:
