@@ -60,6 +60,8 @@ class Gate:
             arguments=patterns or (words and _patterns(action, resource, words)) or None,
         )
         reply = worker.supervisor.loop.call(lambda: self._rule(asked, fields))
+        if action in FILE_ACTIONS[:2] and not worker.can_open(action, resource):
+            reply["by_handle"] = True
         return reply | {
             "reason": reply["reason"].replace(resource, inquiry.as_seen(worker, resource, text, cwd))
         }
@@ -261,7 +263,7 @@ def telling(reply: Reply) -> str:
         return f"{reply['outcome']}: {reply['reason']}{which}"
     text = f"{reply['outcome']}: granted {grant['action']} {grant['resource']}"
     text += f" {json.dumps(grant['arguments'])}" if grant["arguments"] else ""
-    if grant["count"] and grant["action"] in ("read", "write"):
+    if (grant["count"] or "by_handle" in reply) and grant["action"] in ("read", "write"):
         flag = "--write " * (grant["action"] == "write")
         text += f". Use it by: capwrap open {flag}{shlex.quote(grant['resource'])} -- COMMAND"
     return text

@@ -1,7 +1,6 @@
 """A worker at the `landlock` tier: its files are fixed at the launch, and its places lie elsewhere."""
 
 import os
-import signal
 from collections.abc import Iterator, Sequence
 
 from capwrap.audit.ledger import Entry
@@ -12,6 +11,7 @@ from capwrap.authority.mediator import Mediator
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import FILE_ACTIONS, within
 from capwrap.kernel import events, process
+from capwrap.kernel import signals as signal
 from capwrap.profile.installation import INSIDE_COMMAND
 from capwrap.sandbox.enforcement import refuse_unheld
 from capwrap.sandbox.landlocked.places import Places
@@ -55,6 +55,9 @@ class LandlockedWorker(Worker):
 
     def private_places(self) -> dict[str, str]:
         return {self.places.of(resource): resource for resource in private_places(self.host).values()}
+
+    def can_open(self, action: str, resource: str) -> bool:
+        return self.holds(action, resource)
 
     def holds(self, action: str, resource: str) -> bool:
         """Whether the kernel allows the act."""

@@ -145,6 +145,10 @@ class Worker:
         """The private resource at each path inside."""
         return private_places(self.host)
 
+    def can_open(self, action: str, resource: str) -> bool:
+        """Whether a path, if it is granted, can be opened by its name, and not only as a handle."""
+        return True
+
     def _home_files(self) -> Mapping[str, str]:
         return self._launch.home_files
 

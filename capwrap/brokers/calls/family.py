@@ -6,7 +6,6 @@ The target is in a register, so a call that passes is left to the kernel.
 import errno
 import fcntl
 import os
-import signal
 import stat
 from collections.abc import Iterator
 from functools import partial
@@ -14,6 +13,7 @@ from functools import partial
 from capwrap.brokers.calls.caller import Call, refusal, serve
 from capwrap.brokers.notifications import Dispatcher
 from capwrap.kernel import landlock
+from capwrap.kernel import signals as signal
 from capwrap.kernel.notify import Test
 
 # Each with the position of its pid, where 0 is the caller. Landlock covers none of them.

@@ -1,10 +1,10 @@
 """Init: the command's parent, and the ancestor of all in the sandbox. It is outside the Landlock domain."""
 
 import os
-import signal
 
 from capwrap.authority.hints import NoReturn
 from capwrap.kernel import events, process, seccomp
+from capwrap.kernel import signals as signal
 from capwrap.sandbox.init import spawn, tend
 from capwrap.sandbox.landlocked import remains
 from capwrap.sandbox.link import Command, Link, describe

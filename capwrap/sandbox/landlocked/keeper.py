@@ -7,13 +7,13 @@ import _socket
 import errno
 import os
 import select
-import signal
 import struct
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any, NoReturn
 from capwrap.authority.resources import nearest, parent
 from capwrap.kernel import events, landlock, libc, mounts, process
+from capwrap.kernel import signals as signal
 from capwrap.sandbox import descriptors, nodes
 from capwrap.sandbox.keeper import leave_supervisor, rouse_supervisor
 from capwrap.sandbox.landlocked import init, remains, ruleset

@@ -6,7 +6,8 @@ orphans, and whichever of them is left does it.
 
 import fcntl
 import os
-import signal
+
+from capwrap.kernel import signals as signal
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _PAUSE = 0.02  # seconds; an orphan can arrive without a signal
