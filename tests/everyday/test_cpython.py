@@ -15,6 +15,7 @@ import pytest
 
 from tests.support.box import CAPWRAP, Box
 from tests.support.requirements import unavailable
+from tests.support.tiers import TIER
 
 # Each module, and a number of its tests that must pass: a run that skips everything proves nothing.
 MODULES = {
@@ -86,7 +87,10 @@ def compare(runs):
 
 def unexplained(pairs, user):
     listed = {
-        (test, each["confined"]) for each in DIFFERENCES if user in each["as"] for test in each["tests"]
+        (test, each["confined"])
+        for each in DIFFERENCES
+        if user in each["as"] and each.get("tier", TIER) == TIER
+        for test in each["tests"]
     }
     return {
         test: pair for test, pair in pairs.items() if pair[0] != pair[1] and (test, pair[1]) not in listed
