@@ -65,9 +65,9 @@ MAY_SEND: dict[tuple[str, str], dict[str, Form]] = {
     },
     (KEEPER, SUPERVISOR): {
         "forked": Form(1),
-        **dict.fromkeys(("done", "failed", "holders", "stopped", "restored", "exited"), Form()),
+        **dict.fromkeys(("ready", "done", "failed", "holders", "stopped", "restored", "exited"), Form()),
     },
-    (BROKER, KEEPER): dict.fromkeys(("socket", "listener", "place", "handle"), Form()),
+    (BROKER, KEEPER): {**dict.fromkeys(("socket", "listener", "place", "handle"), Form()), "bind": Form(2)},
     (KEEPER, BROKER): {"done": Form(1)},
     (KEEPER, INIT): {"start": Form(250), **dict.fromkeys(("signal", "freeze", "thaw"), Form())},
     (INIT, KEEPER): {"ready": Form(1), **dict.fromkeys(("done", "failed", "stopped", "exited"), Form())},
