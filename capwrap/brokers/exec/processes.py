@@ -12,6 +12,7 @@ from capwrap.kernel.process import pidfd_open, pidfd_send_signal
 _DELETED = " (deleted)"
 _CHUNK = 1 << 16
 _PATIENCE_MS = 10_000
+_PF_FORKNOEXEC = 0x40
 
 
 class Process(NamedTuple):
@@ -39,6 +40,12 @@ def program(pid: int) -> str:
     """The path of the file that it runs, as capabilities spell it."""
     path = unannexed(os.readlink(link := f"/proc/{pid}/exe"))
     return path.removesuffix(_DELETED) if path.endswith(_DELETED) and not os.stat(link).st_nlink else path
+
+
+def awaits_verdict(pid: int) -> bool:
+    """Whether it has made an exec since it was forked, and is still traced."""
+    flags = int(_read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[6])
+    return not flags & _PF_FORKNOEXEC and b"\nTracerPid:\t0\n" not in _read(f"/proc/{pid}/status")
 
 
 def argv(pid: int) -> list[str]:

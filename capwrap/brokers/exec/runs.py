@@ -72,6 +72,9 @@ class Runs:
         """The run that a fork carries on. It hands down only what its ancestry gives it."""
         try:
             program = processes.program(process.pid)
+            # Asked second, so that a new image cannot pass for a fork of an earlier run of its program.
+            if processes.awaits_verdict(process.pid):
+                return None
         except OSError:
             return None
         run = self._by_stack.get(process.stack)

@@ -1,12 +1,16 @@
 """Running programs when the set changes under them."""
 
+import ctypes
 import inspect
+import os
 import socket
 import subprocess
 
 import psutil
 import pytest
 
+from capwrap.brokers.exec import processes
+from capwrap.brokers.exec.runs import Run, Runs
 from tests.support.confinement import conductor, eventually, records
 from tests.support.exec_rules import profile
 
@@ -62,6 +66,21 @@ def test_a_program_ends_when_its_time_does(user_box, time, expected):
     options = profile(user_box, f'needs.execute = [{{ resource = "sleep", time = "{time}" }}]')
     result = user_box.run("bash", "-c", "sleep 2; echo $?; sleep 0; echo $?", options=options)
     assert result.stdout.split() == expected
+
+
+def test_a_process_at_its_exec_stop_is_not_taken_for_an_earlier_run_of_its_program():
+    trace_me = ctypes.CDLL(None).ptrace
+    running = subprocess.Popen(["sleep", "60"])
+    unjudged = subprocess.Popen(["sleep", "60"], preexec_fn=lambda: trace_me(0, 0, 0, 0))
+    try:
+        assert os.WIFSTOPPED(os.waitpid(unjudged.pid, 0)[1])
+        runs, program = Runs(), processes.program(running.pid)
+        runs.add(processes.look(running.pid), Run(program, (program, ("60",)), (), None))
+        assert {process.pid for process, _ in runs.live()} & {running.pid, unjudged.pid} == {running.pid}
+    finally:
+        for process in (running, unjudged):
+            process.kill()
+            process.wait()
 
 
 @pytest.mark.parametrize(("state", "status"), [("first", 126), ("second", 0)])
