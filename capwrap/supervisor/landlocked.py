@@ -67,7 +67,7 @@ class LandlockedWorker(Worker):
     def _runnable(self) -> Sequence[Policy]:
         return self.prepared.ceiling if self.prepared.enforcement.brokers_exec else self._held
 
-    def _reach(self, mediator: Mediator) -> Policy:
+    def reach(self, mediator: Mediator) -> Policy:
         if not (self._held[1:] and mediator.mounted.capabilities):
             return mediator.mounted
         capabilities = [each for policy in (mediator.mounted, *self._held) for each in policy.capabilities]

@@ -4,7 +4,7 @@ What it sees is for the operator alone: it is no evidence at the gate.
 """
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from capwrap.authority import resources
 from capwrap.authority.advice import advice
@@ -18,16 +18,16 @@ from capwrap.brokers.watch.watcher import Watcher
 from capwrap.profile import programs, system_files
 from capwrap.profile.survey import Survey
 from capwrap.sandbox.link import Command, describe
-
-if TYPE_CHECKING:
-    from capwrap.supervisor.worker import Worker
+from capwrap.supervisor.landlocked import LandlockedWorker
+from capwrap.supervisor.worker import Worker
 
 
 class Watching:
-    def __init__(self, worker: "Worker", dispatcher: Dispatcher | None) -> None:
+    def __init__(self, worker: Worker, dispatcher: Dispatcher | None) -> None:
         """`dispatcher` is the sandbox's, if another broker has made one."""
         self._worker, self._books, self.lock = worker, worker.books, worker.books.lock
         self._search_path = worker.prepared.task.env["PATH"]
+        self._reach = self._books.mediator, worker.reach(self._books.mediator)
         self._missed: set[str] = set()
         self._dispatcher = dispatcher or Dispatcher(self._failed)
         Watcher(self._dispatcher, self, self._surroundings())
@@ -43,7 +43,9 @@ class Watching:
 
     @property
     def policy(self) -> Policy:
-        return self._books.mediator.mounted
+        if self._reach[0] is not (mediator := self._books.mediator):
+            self._reach = mediator, self._worker.reach(mediator)
+        return self._reach[1]
 
     def brokers_exec(self, resource: str) -> bool:
         prepared = self._worker.prepared
@@ -105,7 +107,15 @@ class Watching:
             made[path] = resources.PRIVATE_GIT
         if inside := host.inside:
             made |= dict.fromkeys([inside.program, inside.package, inside.socket], resources.PRIVATE_CAPWRAP)
-        return Surroundings(self._worker.private_places(), made, self._search_path.split(":"))
+        if isinstance(self._worker, LandlockedWorker):  # where these lie elsewhere
+            moved = self._worker.places.moved
+            made = {moved(path): resource for path, resource in made.items()} | {
+                "/dev/shm": resources.PRIVATE_SHM
+            }
+            if inside and not self.policy.allows("read", inside.source):
+                made[inside.source] = resources.PRIVATE_CAPWRAP
+        has_mounts = not isinstance(self._worker, LandlockedWorker)
+        return Surroundings(self._worker.private_places(), made, self._search_path.split(":"), has_mounts)
 
     def _failed(self, error: BaseException) -> None:
         self._worker.fail(f"--watch failed, which ended the session: {describe(error)}")

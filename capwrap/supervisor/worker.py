@@ -166,7 +166,7 @@ class Worker:
     def _planned(self, after: Mediator) -> Plan:
         return plan(self.prepared.ceiling, after.mounted, self.host)
 
-    def _reach(self, mediator: Mediator) -> Policy:
+    def reach(self, mediator: Mediator) -> Policy:
         """The files that its processes can open under that set."""
         return mediator.mounted
 
@@ -193,7 +193,7 @@ class Worker:
             self.host = merged(self.host, self.bound[0].host, self.bound[1]) if self.bound else self.host
             planned = self._planned(after)
             self.taint.hold(
-                books.ledger, self.id, self._reach(books.mediator), self._reach(after), self.host.home_store
+                books.ledger, self.id, self.reach(books.mediator), self.reach(after), self.host.home_store
             )
             books.replace(after, cause)
             try:

@@ -44,6 +44,14 @@ def test_uses_and_refusals_are_recorded_down_to_grandchildren(box):
     assert not (box.outside / "x").exists()
 
 
+def test_at_the_landlock_tier_its_own_places_are_no_refusals(user_box):
+    secret = user_box.write(user_box.outside / "secret", "made up\n")
+    script = f"cat {secret}; ls {secret.parent}; touch new $TMPDIR/a ~/b /dev/shm/c; capwrap why read new"
+    _, seen, denials = watched(user_box, script, "--isolation=landlock")
+    assert ("grant", "created", "new") in seen
+    assert [each["resource"] for each in denials] == [str(secret), str(secret.parent)]
+
+
 def test_a_removal_or_a_rename_that_cannot_succeed_is_no_change(user_box):
     for name in ("full/file", "a", "b"):
         user_box.write(name, "")

@@ -4,6 +4,15 @@ from tests.support.box import succeeded
 from tests.support.workloads import LEARN, LEARNED, WORKLOADS
 
 
+def test_a_build_is_learned_at_the_landlock_tier_too(user_box):
+    tier = "--isolation=landlock"
+    with WORKLOADS["C build"](user_box) as (work, neighbour):
+        work([*LEARN[:-1], tier])
+        work([*LEARNED[:-1], tier])
+    refused = user_box.run("cat", neighbour, options=["-p", "learned.toml", tier])
+    assert (refused.returncode, refused.stdout) == (1, "")
+
+
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_a_learned_profile_is_short_passes_the_same_work_and_refuses_a_neighbour(user_box, name):
     with WORKLOADS[name](user_box) as (work, neighbour):

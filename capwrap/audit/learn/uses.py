@@ -47,6 +47,13 @@ def gather(history: History, git_folders: Sequence[str]) -> Uses:
             _keep_bounded(uses, act, held)
         elif act.record["kind"] == "file" and is_path(act.resource):
             _keep_path(uses, act, comings, git_folders)
+            # With no mounts to show a part of a folder, listing it takes all of it.
+            if (
+                root.opening["tier"] == "landlock"
+                and act.record["how"] == "listed"
+                and not nearest(act.resource, comings)
+            ):
+                uses.folders.add(("read", act.resource))
         elif act.record["kind"] == "file":
             _keep_other(uses, "execute" if act.record["how"] == "loaded" else act.action, act.resource)
     for each in (each for step in root.sets() for each in step.mediator.policy.capabilities):

@@ -26,6 +26,7 @@ class Surroundings(NamedTuple):
     places: Mapping[str, str]  # the private resource at each path, through which grants may show
     made: Mapping[str, str]  # and at each path that capwrap fills itself
     search_path: Sequence[str]
+    has_mounts: bool  # without them, all of the host exists inside
 
 
 class Outcome(NamedTuple):
@@ -45,12 +46,17 @@ def outcome(tid: int, intent: str, sight: Sight, policy: Policy, around: Surroun
         if intent not in _READING and place in _SEALED:  # no grant would change that
             return None
         return _on(place, intent, path, mode, policy) if mode or _can_create(intent) else None
-    if not mode and not (is_held and not policy.forbidding("read", path)):
+    if (
+        not mode
+        and (around.has_mounts or _can_create(intent))
+        and not (is_held and not policy.forbidding("read", path))
+    ):
         return _absent(intent, path, policy, around)
     if not mode and not (_can_create(intent) and mount_flags(tid, parent(path)) is not None):
         return None
     found = _on(path, intent, path, mode, policy)
-    if found.lacking and (found.how in ("looked", "entered") or (found.how == "listed" and not is_held)):
+    is_skeleton = found.how == "listed" and around.has_mounts and not is_held
+    if found.lacking and (found.how in ("looked", "entered") or is_skeleton):
         return None  # a mask, or a folder on the way to a grant: the call succeeds, and shows nothing
     return found
 

@@ -66,7 +66,7 @@ class Watcher:
         self._last_change.clear()
 
     def _see(self, notification: Notification) -> None:
-        tid, found = notification.tid, []
+        tid, found = notification.tid, list[tuple[Outcome, Sight]]()
         for operand in file_calls.operands(notification):
             sight = self._view.find(tid, operand, self._has_handles)
             if not (sight and (each := outcome(tid, operand.intent, sight, self._policy, self._around))):
