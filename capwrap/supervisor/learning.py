@@ -20,6 +20,7 @@ from capwrap.profile.options import Options, is_ambient
 from capwrap.profile.schema import FILE
 from capwrap.profile.survey import Survey
 from capwrap.profile.task import Request
+from capwrap.sandbox.enforcement import LANDLOCK
 from capwrap.supervisor.prepare import Prepared, prepare
 
 _REPLACED = ("base", "shell", "default")  # the built-ins whose grants are learned; any other is extended
@@ -60,6 +61,7 @@ class Lesson:
             git_folders,
             [os.path.realpath(path) for path in (self._output, ledger)],
             self._climb,
+            past.workers[0].opening["tier"] != LANDLOCK,
         )
         others = [("execute", places.entry("execute", name)) for name in sorted(named)]
         denials = under_trust.denials([past])

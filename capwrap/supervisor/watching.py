@@ -112,6 +112,7 @@ class Watching:
             made = {moved(path): resource for path, resource in made.items()} | {
                 "/dev/shm": resources.PRIVATE_SHM
             }
+            made[self._worker.places.run] = resources.PRIVATE_CAPWRAP
             if inside and not self.policy.allows("read", inside.source):
                 made[inside.source] = resources.PRIVATE_CAPWRAP
         has_mounts = not isinstance(self._worker, LandlockedWorker)

@@ -33,6 +33,7 @@ class Setting(NamedTuple):
     git_folders: Sequence[str]
     spared: Sequence[str]  # never hidden
     climb: int
+    hides_folders: bool  # with no mounts, hiding a folder keeps its parent from being listed
 
 
 class Cover(NamedTuple):
@@ -173,8 +174,13 @@ class _Fence:
         except OSError:
             return [], []
         found = [each for each in found if not is_cache(each[0])]
-        unused = [path for path, _ in found if path not in self._kept]
+        kept = {
+            path
+            for path, is_folder in found
+            if path in self._kept or (is_folder and not self._setting.hides_folders)
+        }
+        unused = [path for path, _ in found if path not in kept]
         unused = [
             path for path in unused if not all(each.forbidding("read", path) for each in self._setting.held)
         ]
-        return unused, [path for path, is_folder in found if is_folder and path in self._kept]
+        return unused, [path for path, is_folder in found if is_folder and path in kept]
