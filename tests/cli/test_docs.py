@@ -20,7 +20,10 @@ PAGES = [
     "docs/gate.md",
     "docs/delegation.md",
     "docs/labels.md",
-    *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger", "observing", "exec", "agents")),
+    *(
+        f"docs/{name}.md"
+        for name in ("commands", "profiles", "python", "ledger", "observing", "exec", "agents")
+    ),
 ]
 
 
