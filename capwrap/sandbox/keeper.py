@@ -27,8 +27,7 @@ from capwrap.sandbox.watch import Watch
 
 _ROUSE_AGAIN = 0.05  # seconds
 _NO_NAMESPACES = (
-    "this host does not let this user make namespaces ({}). In a container, or under Ubuntu's AppArmor "
-    "restriction, they must be allowed first; `capwrap doctor` says how"
+    "this host does not let this user make namespaces ({}); `capwrap doctor` says how to allow them"
 )
 
 
@@ -39,7 +38,7 @@ class _Exited(Exception):
 def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoReturn:
     init_pid, news = 0, News(supervisor)
     try:
-        _leave_supervisor([supervisor, brokers, to_init, from_init])
+        leave_supervisor([supervisor, brokers, to_init, from_init])
         _enter_namespaces()
         if (init_pid := os.fork()) == 0:
             supervisor.close()
@@ -47,7 +46,7 @@ def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoR
             to_init.close()
             init.main(from_init)
         from_init.close()
-        supervisor.send("forked", {}, [pidfd := process.pidfd_open(init_pid)])
+        supervisor.send("forked", {"pid": init_pid}, [pidfd := process.pidfd_open(init_pid)])
         os.close(pidfd)
         last_words = _Keeper(supervisor, brokers, to_init, news).serve()
     except _Exited as exited:
@@ -66,7 +65,7 @@ def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoR
         os._exit(0)
 
 
-def _leave_supervisor(links: list[Link]) -> None:
+def leave_supervisor(links: list[Link]) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGSYS + 1))
     process.forget_launch("capwrap-keeper")
     # Soon every path leads to files that the agent can write, and this process has capabilities.
@@ -77,6 +76,14 @@ def _leave_supervisor(links: list[Link]) -> None:
     process.close_all_but([0, 1, 2, *(link.fileno() for link in links)])
     os.chdir("/")
     os.umask(0)
+
+
+def rouse_supervisor(host_root: int, timer: int) -> None:
+    """Only the supervisor can derive what is left after a lapse, so it may not stay stopped past one."""
+    with open(os.open(f"proc/{os.getppid()}/stat", os.O_RDONLY, dir_fd=host_root), "rb") as file:
+        if file.read().rpartition(b") ")[2].startswith(b"T"):
+            os.kill(os.getppid(), signal.SIGCONT)
+    events.set_timer(timer, events.boot_time() + _ROUSE_AGAIN)
 
 
 def _enter_namespaces() -> None:
@@ -98,6 +105,7 @@ class _Keeper:
         self._attic = Attic()
         (proc,) = self._hear_init("ready")[2]
         self._attic.attach_proc(proc)
+        supervisor.send("ready")
         self._eviction = Eviction(self._attic, self._ask_init, self._announce)
         self._tree = Tree(self._attic, self._eviction)
         self._watch = Watch(self._attic, self._tree)
@@ -116,7 +124,7 @@ class _Keeper:
                 if fd == self._timer:
                     return "exited", {"expired": True}
                 if fd == self._lapse:
-                    self._rouse_supervisor()
+                    rouse_supervisor(self._attic.host, self._lapse)
                 elif fd == self._changes:
                     events.read_signals(fd)
                     self._mend()
@@ -201,13 +209,6 @@ class _Keeper:
                 except CapwrapError:
                     break
         raise OSError(errno.EACCES, "")  # it has been revoked meanwhile, or the host refuses it
-
-    def _rouse_supervisor(self) -> None:
-        """Only the supervisor can derive what is left after a lapse, so it may not stay stopped past one."""
-        with open(os.open(f"proc/{os.getppid()}/stat", os.O_RDONLY, dir_fd=self._attic.host), "rb") as file:
-            if file.read().rpartition(b") ")[2].startswith(b"T"):
-                os.kill(os.getppid(), signal.SIGCONT)
-        events.set_timer(self._lapse, events.boot_time() + _ROUSE_AGAIN)
 
     def _ask_init(self, kind: str) -> dict[str, Any]:
         self._init.send(kind)

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from capwrap.authority import resources
 from capwrap.authority.policy import Policy
-from capwrap.authority.resources import nearest, parent, within
-from capwrap.brokers.watch.view import Sight, mount_flags
+from capwrap.authority.resources import lineage, nearest, parent, within
+from capwrap.brokers.watch.view import Sight, is_empty, mount_flags
 from capwrap.kernel import file_calls as calls
 
 CHANGES = ("created", "modified", "replaced", "deleted")
 _ON_THE_FOLDER = ("created", "replaced", "deleted")  # these take write of the folder too
+_HOW = {calls.ENTER: "entered", calls.REMOVE: "deleted", calls.MOVE: "deleted", calls.REPLACE: "replaced"}
 _READING = (calls.LOOK, calls.ENTER, calls.READ, calls.EXECUTE)
 _SEALED = (resources.PRIVATE_PROC, resources.PRIVATE_ETC, resources.PRIVATE_GIT, resources.PRIVATE_CAPWRAP)
 
@@ -25,6 +26,7 @@ class Surroundings(NamedTuple):
     places: Mapping[str, str]  # the private resource at each path, through which grants may show
     made: Mapping[str, str]  # and at each path that capwrap fills itself
     search_path: Sequence[str]
+    has_mounts: bool  # without them, all of the host exists inside
 
 
 class Outcome(NamedTuple):
@@ -37,17 +39,24 @@ class Outcome(NamedTuple):
 
 def outcome(tid: int, intent: str, sight: Sight, policy: Policy, around: Surroundings) -> Outcome | None:
     path, mode = sight.path, sight.mode
+    if intent == calls.REMOVE and stat.S_ISDIR(mode) and not is_empty(tid, path):
+        intent = calls.LOOK
     is_held = any(policy.covering("read", path))
     if place := _private(tid, intent, sight, around, is_held):
         if intent not in _READING and place in _SEALED:  # no grant would change that
             return None
         return _on(place, intent, path, mode, policy) if mode or _can_create(intent) else None
-    if not mode and not (is_held and not policy.forbidding("read", path)):
+    if (
+        not mode
+        and (around.has_mounts or _can_create(intent))
+        and not (is_held and not policy.forbidding("read", path))
+    ):
         return _absent(intent, path, policy, around)
     if not mode and not (_can_create(intent) and mount_flags(tid, parent(path)) is not None):
         return None
     found = _on(path, intent, path, mode, policy)
-    if found.lacking and (found.how in ("looked", "entered") or (found.how == "listed" and not is_held)):
+    is_skeleton = found.how == "listed" and around.has_mounts and not is_held
+    if found.lacking and (found.how in ("looked", "entered") or is_skeleton):
         return None  # a mask, or a folder on the way to a grant: the call succeeds, and shows nothing
     return found
 
@@ -58,11 +67,18 @@ def _private(tid: int, intent: str, sight: Sight, around: Surroundings, is_held:
         return around.made[made]
     if is_held or not (place := nearest(path, around.places)):
         return resources.PRIVATE_DEV if sight.mode and not is_held and within(path, "/dev") else None
-    if intent in _READING or not (sight.mode or _can_create(intent)):
+    # Programs probe for their own folders before they make them, and the host may well have those too.
+    is_home = around.places[place] == resources.PRIVATE_HOME
+    is_probe = not sight.mode and (
+        intent in (calls.MAKE_FOLDER, calls.REMOVE) or (intent == calls.LOOK and not is_home)
+    )
+    if not is_probe and (intent in _READING or not (sight.mode or _can_create(intent))):
         return around.places[place] if sight.mode else None
+    folder = path if stat.S_ISDIR(sight.mode) else parent(path)
+    found = (mount_flags(tid, each) for each in (lineage(folder) if is_probe else [folder]))
+    flags = next((each for each in found if each is not None), os.ST_RDONLY)
     # The folders on the way to a grant are read-only, and stand for the host's.
-    flags = mount_flags(tid, path if stat.S_ISDIR(sight.mode) else parent(path))
-    return None if flags is None or flags & os.ST_RDONLY else around.places[place]
+    return None if flags & os.ST_RDONLY else around.places[place]
 
 
 def _absent(intent: str, path: str, policy: Policy, around: Surroundings) -> Outcome | None:
@@ -101,7 +117,7 @@ def _how(intent: str, path: str, mode: int) -> str:
         return "modified"
     if intent == calls.EXECUTE:
         return "executed" if stat.S_ISREG(mode) and mode & 0o111 else "looked"
-    return {calls.ENTER: "entered", calls.REMOVE: "deleted", calls.REPLACE: "replaced"}.get(intent, "looked")
+    return _HOW.get(intent, "looked")
 
 
 def _can_create(intent: str) -> bool:

@@ -1,0 +1,128 @@
+"""Which tier runs, and that no failure on the way leaves the command unconfined."""
+
+import errno
+import json
+
+import pyseccomp
+import pytest
+
+from capwrap.kernel import landlock
+from tests.support.box import succeeded
+from tests.support.confinement import profile, records
+from tests.support.tiers import needs_namespaces
+
+pytestmark = needs_namespaces("these start from a host that has both tiers")
+
+SCRIPT = "touch ran; cat ../outside/secret 2>/dev/null; true"
+# What each kind of host refuses.
+HOSTS = {"default Docker": "unshare", "Ubuntu's restriction": "mount"}
+
+
+def refusing(*calls, code=errno.EPERM):
+    rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+    for call in calls:
+        rules.add_rule(pyseccomp.ERRNO(code), call)
+    return {"preexec_fn": rules.load}
+
+
+@pytest.fixture
+def auto(user_box):
+    user_box.write(user_box.outside / "secret", "made up")
+    user_box.env.pop("CAPWRAP_ISOLATION")
+    user_box.env.pop("CAPWRAP_LANDLOCK_ABI", None)
+    return user_box
+
+
+def assert_ran(box, result, tier):
+    assert succeeded(result) == ""
+    assert (box.workspace / "ran").exists()
+    assert records(box, "start")[0]["tier"] == tier
+
+
+def assert_refused(box, result, *causes):
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, [cause for cause in causes if cause not in line]) == (125, [])
+    assert not (box.workspace / "ran").exists()
+
+
+def test_auto_picks_namespaces_in_silence_where_they_work(auto):
+    assert_ran(auto, result := auto.sh(SCRIPT), "namespaces")
+    assert result.stderr == ""
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_auto_falls_back_to_landlock_and_says_so_in_one_line(auto, host):
+    assert_ran(auto, result := auto.sh(SCRIPT, **refusing(HOSTS[host], "pidfd_getfd")), "landlock")
+    (line,) = result.stderr.splitlines()
+    assert line.startswith("capwrap: running at the landlock tier, since this host ")
+
+
+def test_a_container_that_allows_namespaces_and_masks_its_proc_gets_the_landlock_tier(auto):
+    script = f"mount -t tmpfs masked /proc/driver && capwrap run -- sh -c '{SCRIPT}'"
+    assert_ran(auto, result := auto.host("unshare", "-rm", "sh", "-c", script), "landlock")
+    assert "not a fresh /proc" in result.stderr
+
+
+def test_a_library_call_falls_back_too(auto):
+    source = "import capwrap; print(capwrap.run(['true']).tier)"
+    assert succeeded(auto.host(auto.python, "-c", source, **refusing("unshare"))) == "landlock\n"
+
+
+def test_explain_and_doctor_name_the_tier_that_run_would_pick(auto):
+    account = json.loads(succeeded(auto.capwrap("explain", "--json", **refusing("unshare"))))
+    assert (account["tier"], "names" in account["losses"]) == ("landlock", True)
+    assert not any("mounts" in source["layers"] for source in account["sources"])
+    report = json.loads(succeeded(auto.capwrap("doctor", "--json", **refusing("unshare"))))
+    assert (report["ok"], report["tier"], list(report["unavailable"])) == (True, "landlock", ["namespaces"])
+    assert (report["guarantees"]["files"], report["guarantees"]["names"]) == ("held", "lost")
+    assert report["remedies"]
+
+
+def test_with_neither_tier_nothing_runs_and_both_causes_are_named(auto):
+    neither = refusing("unshare", "landlock_create_ruleset")
+    assert_refused(auto, auto.sh(SCRIPT, **neither), "make namespaces", "no Landlock")
+    assert auto.capwrap("doctor", **neither).returncode == 125
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ("landlock_add_rule", "landlock_add_rule"),
+        ("landlock_restrict_self", "landlock_restrict_self"),
+        ("seccomp", "seccomp listener"),
+        ("capset", "capset"),
+        ("timerfd_settime", "timerfd_settime"),
+    ],
+)
+def test_a_layer_of_the_landlock_tier_that_fails_stops_the_launch(auto, call, cause):
+    succeeded(auto.sh("true", "--isolation", "landlock"))  # so that libseccomp is not needed
+    assert_refused(auto, auto.sh(SCRIPT, "--isolation", "landlock", **refusing(call, code=errno.EIO)), cause)
+    assert list((auto.state / "capwrap").glob("live/*")) == []
+
+
+def test_a_profile_that_demands_namespaces_never_falls_back(auto):
+    options = profile(auto, 'isolation = "namespaces"')
+    assert_refused(auto, auto.sh(SCRIPT, *options, **refusing("unshare")), "make namespaces")
+    assert_refused(auto, auto.sh(SCRIPT, *options, "--isolation", "landlock"), "profile.toml", "--isolation")
+    assert_ran(auto, auto.sh(SCRIPT, *options, env={"CAPWRAP_ISOLATION": "landlock"}), "namespaces")
+
+
+def test_a_profile_can_demand_landlock(auto):
+    assert_ran(auto, result := auto.sh(SCRIPT, *profile(auto, 'isolation = "landlock"')), "landlock")
+    assert result.stderr == ""
+
+
+def test_a_misspelt_tier_or_cap_is_named(auto):
+    assert_refused(auto, auto.sh(SCRIPT, *profile(auto, 'isolation = "landlok"')), "isolation", '"landlock"')
+    assert_refused(auto, auto.sh(SCRIPT, env={"CAPWRAP_ISOLATION": "none"}), "CAPWRAP_ISOLATION")
+    assert_refused(auto, auto.sh(SCRIPT, env={"CAPWRAP_LANDLOCK_ABI": "-1"}), "CAPWRAP_LANDLOCK_ABI")
+
+
+def test_the_cap_only_ever_lowers_the_abi_and_says_what_that_loses(auto):
+    options = "--isolation", "landlock"
+    assert_refused(auto, auto.sh(SCRIPT, *options, env={"CAPWRAP_LANDLOCK_ABI": "1"}), "CAPWRAP_LANDLOCK_ABI")
+    assert auto.sh(SCRIPT, env={"CAPWRAP_LANDLOCK_ABI": "99"}).stderr == ""
+    assert records(auto, "start")[0]["landlock_abi"] == landlock.abi_version()
+    if landlock.abi_version() > 2:
+        (line,) = auto.sh(SCRIPT, env={"CAPWRAP_LANDLOCK_ABI": "2"}).stderr.splitlines()
+        assert "loses: stream-truncate, socket-in-tree" in line
