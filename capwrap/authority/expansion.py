@@ -63,6 +63,21 @@ def rule(asked: Need, cited: int | None, situation: Situation) -> Ruling:
     return _allow(asked, evidence, situation)
 
 
+def may_accompany(need: Need, policy: Policy, rules: GateRules) -> bool:
+    """Whether what comes with a program, such as a script's interpreter, may be granted without a person."""
+    if need.action not in FILE_ACTIONS or policy.forbidding(need.action, need.resource):
+        return False
+    if any(_overlap(need, mark.action, mark.resource) for mark in rules.irreversible):
+        return False
+    runs_freely = need.action == "execute" and need.arguments is None
+    return any(
+        entry.action in (need.action, "execute")
+        and scopes.covers(*entry[:2], need.resource)
+        and not (runs_freely and entry.bounded)
+        for entry in rules.expand
+    )
+
+
 def _fits(asked: Need, denial: Denial) -> bool:
     return (
         asked.action in ALLOWED_BY[denial.action]

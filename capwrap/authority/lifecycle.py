@@ -11,7 +11,7 @@ from capwrap.authority.hints import Any, NamedTuple
 from capwrap.authority.mediator import Mediator
 from capwrap.authority.policy import Policy
 from capwrap.authority.records import Capability
-from capwrap.authority.resources import STOPPED_BY, split_handle
+from capwrap.authority.resources import STOPPED_BY, is_path, split_handle, within
 from capwrap.authority.workflow import Forbid, Need, WorkflowState
 
 REVOKED = "a revocation"
@@ -108,7 +108,15 @@ def overlaps(policy: Policy, action: str, resource: str) -> bool:
     rule = Forbid(action, resource)
     held = [(each.action, each.resource) for each in policy.capabilities]
     held += [(given, handle[1]) for given, name in held if (handle := split_handle(name))]
+    # What shows through a forbid may have no capability of its own, if a broader one covers it.
+    held += [act for each in policy.forbids for act in each.lifted if policy.allows(*act)]
     return policy.allows(action, resource) or any(_stops(rule, *act) for act in held)
+
+
+def ruled_out_within(policy: Policy, action: str, path: str) -> Forbid | None:
+    """A rule that a handle on `path` would get round, since a handle has no masks."""
+    named = (rule.resource for rule in policy.forbids if is_path(rule.resource) and not rule.pattern)
+    return next(filter(None, (policy.forbidding(action, each) for each in named if within(each, path))), None)
 
 
 def _serves(other: Capability, held: Capability) -> bool:
@@ -146,4 +154,8 @@ def _on_handles(revoked: tuple[Forbid, ...], needs: tuple[Need, ...]) -> tuple[F
 
 def _backs(policy: Policy, opened: Need) -> bool:
     handle = split_handle(opened.resource)
-    return bool(handle and policy.allows(opened.action, handle[1]))
+    return bool(
+        handle
+        and policy.allows(opened.action, handle[1])
+        and not ruled_out_within(policy, opened.action, handle[1])
+    )

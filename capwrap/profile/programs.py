@@ -111,7 +111,8 @@ def _loader(path: str, head: bytes) -> list[str]:
     """PT_INTERP of a 64-bit little-endian ELF file. No other kind passes the seccomp filter."""
     try:
         table, entry_size, count = struct.unpack_from("<Q14xHH", head, 32)
-        with open(path, "rb", buffering=0) as file:
+        # A session can put a lease on the file, or a FIFO in its place.
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
             headers = os.pread(file.fileno(), min(entry_size * count, 1 << 16), table)
             for at in range(count):
                 kind, offset, size = struct.unpack_from("<I4xQ16xQ", headers, at * entry_size)

@@ -32,10 +32,12 @@ def open_handle(attic: Attic, handle: Handle, names: list[str]) -> int:
     names.append(name := attic.keep(tree, handle.folder))
     os.close(tree)
     flags = os.O_RDWR | os.O_APPEND if handle.writable and not handle.folder else os.O_RDONLY
-    try:
-        return mounts.open_path(attic.folder, name, flags)
+    try:  # a lease on the file, or a FIFO in its place, must not hold up the keeper
+        fd = mounts.open_path(attic.folder, name, flags | os.O_NONBLOCK)
     except OSError as error:
         raise CapwrapError(f"--fd {handle.name}: {handle.path}: {os.strerror(error.errno or 0)}") from None
+    os.set_blocking(fd, True)
+    return fd
 
 
 def check_stdio(stdio: list[int]) -> None:

@@ -6,7 +6,7 @@ Nothing here can add to the worker's set, except through the gate.
 import os
 from typing import Any
 
-from capwrap.authority import resources
+from capwrap.authority import lifecycle, resources
 from capwrap.authority.errors import CapwrapError, NotPermitted
 from capwrap.authority.workflow import Need
 from capwrap.supervisor import inquiry, moves
@@ -97,9 +97,7 @@ class AgentDesk:
     def _check_openable(self, action: str, text: str, path: str) -> None:
         if not (os.path.isfile(path) or os.path.isdir(path)):
             raise CapwrapError(f"{text} is neither a regular file nor a folder on the host")
-        policy = self._worker.books.mediator.policy
-        for inner in (rule.resource for rule in policy.forbids if rule.resource in self._worker.host.folders):
-            if resources.within(inner, path) and (rule := policy.forbidding(action, inner)):
-                raise NotPermitted(
-                    f"a handle on {text} would reach what {rule.origin} rules out. Open a file in it instead"
-                )
+        if rule := lifecycle.ruled_out_within(self._worker.books.mediator.policy, action, path):
+            raise NotPermitted(
+                f"a handle on {text} would reach what {rule.origin} rules out. Open a file in it instead"
+            )

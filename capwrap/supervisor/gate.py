@@ -234,7 +234,8 @@ class Gate:
                 each for each in others if any(each[:2] == (it["action"], it["resource"]) for it in shown)
             ]
         else:
-            others = [each for each in others if any(_allows(entry, each) for entry in self._rules.expand)]
+            policy = books.mediator.policy
+            others = [each for each in others if expansion.may_accompany(each, policy, self._rules)]
         standing, now = worker.standing, books.now()
         for each in (first, *others):
             standing = standing.with_need(each._replace(until=now + each.time if each.time else None))
@@ -274,14 +275,6 @@ def _reply(id: str | None, ruling: Ruling) -> Reply:
     grant = _terms(ruling.grant) if ruling.grant and not is_pending else None
     reply = {"id": id, "outcome": ruling.outcome, "reason": ruling.reason, "grant": grant}
     return reply | {"granted": bool(grant), "pending": is_pending}
-
-
-def _allows(entry: Need, need: Need) -> bool:
-    return (
-        entry.action in (need.action, "execute")
-        and need.action in FILE_ACTIONS
-        and scopes.covers(*entry[:2], need.resource)
-    )
 
 
 def _patterns(action: str, resource: str, words: Any) -> Any:

@@ -33,7 +33,11 @@ def revoke(worker: Worker, action: str, text: str, cwd: str, by_operator: bool) 
     if action not in ACTIONS:
         raise CapwrapError(unknown("action", action, ACTIONS))
     acts = _acts(worker, action, text, cwd)
-    if not any(lifecycle.overlaps(worker.books.mediator.policy, *act) for act in acts):
+    policy, rules = worker.books.mediator.policy, worker.standing.revoked
+    if by_operator and (kept := tuple(rule for rule in rules if rule.origin != DROPPED)) != rules:
+        # What the agent has dropped comes back with the next advance, so it can still be revoked.
+        policy = worker.derived(worker.standing._replace(revoked=kept)).policy
+    if not any(lifecycle.overlaps(policy, *act) for act in acts):
         raise CapwrapError(
             f"the session holds nothing that allows {action} {acts[0][1] if by_operator else text}"
         )

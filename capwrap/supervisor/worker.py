@@ -208,7 +208,7 @@ class Worker:
                     self._home.note(planned)
                 holders = self.sandbox.apply(planned) if planned != self._plan else []
             except BaseException as error:  # the sandbox no longer matches the set
-                self.fail(describe(error))
+                self._fail_unless_exited(describe(error))
                 raise
             self._plan = planned
             self.taint.settle(self.id)
@@ -287,10 +287,18 @@ class Worker:
             return [self._dismiss(str(error), str(error))]
 
     def _dismiss(self, reason: str, held: str) -> Ended:
-        if not any(kind == "exited" for kind, _ in self.sandbox.backlog):  # else it has just ended by itself
+        if not self._has_just_exited():
             self.error = self.error or reason
         self._halt()
         return {"pid": None, "name": f"session {self.id}", "held": held}
+
+    def _has_just_exited(self) -> bool:
+        return any(kind == "exited" for kind, _ in self.sandbox.backlog)
+
+    def _fail_unless_exited(self, reason: str) -> None:
+        """A command that ends in the middle of a change keeps its own exit status."""
+        if not self._has_just_exited():
+            self.fail(reason)
 
     def _halt(self) -> None:
         """The part of `close` that may run under the lock."""
@@ -326,4 +334,4 @@ class Worker:
                     f"ended {each['name']} (pid {each['pid']}): its time for {each['held']} ran out"
                 )
         except CapwrapError as error:
-            self.fail(str(error))
+            self._fail_unless_exited(str(error))

@@ -42,6 +42,13 @@ def program(pid: int) -> str:
     return path.removesuffix(_DELETED) if path.endswith(_DELETED) and not os.stat(link).st_nlink else path
 
 
+def has_died(tid: int) -> bool:
+    try:
+        return _read(f"/proc/{tid}/stat").rpartition(b") ")[2][:1] in b"ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
 def awaits_verdict(pid: int) -> bool:
     """Whether it has made an exec since it was forked, and is still traced."""
     flags = int(_read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[6])

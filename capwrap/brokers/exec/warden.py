@@ -5,9 +5,9 @@ script that it is to interpret. Each must be granted, unless the process is a he
 a granted call. No forbid may strike any of them, whoever started it.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from capwrap.authority import exec_rules, git_calls, scopes
 from capwrap.authority.errors import CapwrapError
@@ -19,7 +19,11 @@ from capwrap.brokers.exec.runs import Head, Request, Run, Runs
 from capwrap.brokers.exec.survey import Start, Survey
 from capwrap.kernel.notify import Notification
 
+if TYPE_CHECKING:
+    from threading import RLock
+
 UNKNOWN = "an unreadable program"
+_LOOK_AGAIN = 0.05  # seconds
 _LOADING = ("LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH")
 
 
@@ -27,7 +31,7 @@ class Authority(Protocol):
     """Every act is `execute`."""
 
     @property
-    def lock(self) -> AbstractContextManager[Any]: ...
+    def lock(self) -> "RLock": ...
     @property
     def policy(self) -> Policy: ...
     def judge(self, resource: str, arguments: Any, counted: bool = True) -> Verdict: ...
@@ -60,14 +64,17 @@ class Warden:
                     if (survey := self._survey).policy is not (policy := self._authority.policy):
                         survey = self._survey = Survey(policy, self._places)
                     start = survey.observe(pid)
-                    with self._authority.lock:
+                    with self._locked_for(pid):
                         if policy is self._authority.policy:
                             return self._decide(start)
             except (FileNotFoundError, ProcessLookupError):
                 return "the process has gone"
             except OSError as error:
                 verdict = Verdict(False, f"it cannot be checked against the exec rules ({error.strerror})")
-                return self._authority.record(UNKNOWN, None, verdict).reason
+                with self._locked_for(pid):
+                    return self._authority.record(UNKNOWN, None, verdict).reason
+        except ProcessLookupError:
+            return "the process has gone"
         except CapwrapError as error:  # the ledger
             return str(error)
 
@@ -82,7 +89,8 @@ class Warden:
             for operand in operands(notification):
                 path = images.inside(notification.tid, operand.path).removeprefix(root)
                 if (rule := policy.forbidding("execute", path)) and rule.fallback == "end":
-                    self._authority.record(path, None, forbidden(rule))
+                    with self._locked_for(notification.tid):
+                        self._authority.record(path, None, forbidden(rule))
         except (OSError, CapwrapError):  # the act was refused in any case
             pass
 
@@ -99,6 +107,18 @@ class Warden:
                 ended += [Ended(process.pid, *run.call) for process, run in doomed]
             self._runs.keep_heads(self._still_heads)
         return ended
+
+    @contextmanager
+    def _locked_for(self, tracee: int) -> Iterator[None]:
+        """Give up if the tracee dies. Its sandbox cannot end until this thread has reaped it, and whoever
+        holds the lock may be waiting for that end."""
+        while not self._authority.lock.acquire(timeout=_LOOK_AGAIN):
+            if processes.has_died(tracee):
+                raise ProcessLookupError
+        try:
+            yield
+        finally:
+            self._authority.lock.release()
 
     def _still_granted(self, run: Run) -> bool:
         return all(self._authority.judge(*request, counted=False).granted for request in run.requests)
