@@ -79,8 +79,7 @@ def includes(action: str, resource: str, wide: Any, narrow: Any) -> bool:
     if resource.startswith(TOOL):
         from capwrap.authority import tool_arguments
 
-        fixed = {name: rules["const"] for name, rules in narrow.items() if "const" in rules}
-        return tool_arguments.both(narrow, wide) == narrow or not obstacle(action, resource, wide, fixed)
+        return tool_arguments.includes(wide, narrow)
     return all(
         pattern in wide
         or ((act := _only_act(action, pattern)) is not None and not obstacle(action, resource, wide, act))

@@ -18,7 +18,8 @@ from capwrap.authority.resources import within
 Bounds = dict[str, Any]
 Resolver = Callable[[str], str]
 
-RULES = ("max", "min", "enum", "const", "pattern", "prefix", "path_under", "each")
+RULES = ("max", "min", "enum", "const", "pattern", "prefix", "path_under", "each", "absent")
+_ABSENT = {"absent": True}
 _NUMERIC = ("max", "min")
 _TEXTUAL = ("pattern", "prefix", "path_under")
 
@@ -57,6 +58,13 @@ def both(first: Bounds | None, second: Bounds | None) -> Bounds | None:
     return dict(sorted(merged.items())) or None
 
 
+def includes(wide: Bounds, narrow: Bounds) -> bool:
+    """Whether every call that meets `narrow` is sure to meet `wide`."""
+    unbarred = {name: None for name in wide if wide[name] == _ABSENT and narrow.get(name) != _ABSENT}
+    fixed = {name: rules["const"] for name, rules in narrow.items() if "const" in rules}
+    return both(narrow, wide) == narrow or not obstacle(wide, unbarred | fixed)
+
+
 def obstacle(bounds: Bounds | None, arguments: object, real: Resolver | None = None) -> str:
     """Why the call does not meet the constraints; empty if it does. It never quotes the call.
 
@@ -64,6 +72,10 @@ def obstacle(bounds: Bounds | None, arguments: object, real: Resolver | None = N
     """
     given: Mapping[str, Any] = arguments if isinstance(arguments, Mapping) else {}
     for name, rules in (bounds or {}).items():
+        if rules == _ABSENT:
+            if any(str(key).casefold() == name.casefold() for key in given):
+                return f'needs "{name}" to be left out'
+            continue
         if name not in given:
             return f'needs the argument "{name}"'
         # Some JSON decoders ignore case, and would take the unchecked twin.
@@ -102,6 +114,8 @@ def _unmet(rules: Mapping[str, Any], value: Any, real: Resolver | None) -> str:
                 continue
             case "each":
                 return "a list"
+            case "absent":  # one of two grants wants it given, and the other does not
+                return "left out"
             case _:
                 return f'within "{rule}", which this release does not understand'
         if not met:
@@ -158,6 +172,8 @@ def _shorthand(key: str, value: object) -> tuple[str, dict[str, Any]]:
 def _rules(name: str, rules: dict[str, Any], place: Resolver | None) -> dict[str, Any]:
     if not rules:
         raise ValueError(f'"{name}" has no rule (expected any of: {", ".join(RULES)})')
+    if "absent" in rules and not (rules["absent"] is True and len(rules) == 1):
+        raise ValueError(f'"{name}": write absent = true, with no other rule')
     checked = {rule: _bound(name, rule, rules[rule], place) for rule in sorted(rules)}
     kinds = [kind for kind in (_NUMERIC, _TEXTUAL, ("each",)) if checked.keys() & kind]
     if len(kinds) > 1 or checked.get("min", -math.inf) > checked.get("max", math.inf):
@@ -176,8 +192,8 @@ def _bound(name: str, rule: str, bound: Any, place: Resolver | None) -> Any:
     if rule == "enum" and not (isinstance(bound, list) and bound):
         raise ValueError(f"{where} must be a list that is not empty")
     if rule == "each":
-        if not isinstance(bound, dict):
-            raise ValueError(f"{where} must be a table of rules")
+        if not isinstance(bound, dict) or "absent" in bound:
+            raise ValueError(f"{where} must be a table of rules on a value")
         return _rules(name, bound, place)
     if rule == "path_under":
         tree = place(bound) if place else bound

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capwrap.authority.tool_arguments import both, obstacle, parse
+from capwrap.authority.tool_arguments import both, includes, obstacle, parse
 
 CASES = [
     (
@@ -39,6 +39,26 @@ def test_a_rule_passes_what_meets_it_and_nothing_else(rules, passing, failing):
 @pytest.mark.parametrize("arguments", [{}, None, [1], {"X": 1}, {"x": 1, "X": 9}])
 def test_a_missing_or_doubled_argument_denies(arguments):
     assert '"x"' in obstacle(parse({"x": {"max": 5}}), arguments)
+
+
+def test_an_argument_that_must_be_absent_denies_in_any_spelling():
+    bounds = parse({"bcc": {"absent": True}})
+    assert not obstacle(bounds, {"to": "a"})
+    assert all(obstacle(bounds, call) for call in ({"bcc": ["b"]}, {"BCC": "b"}, {"bcc": None}))
+    clash = both(bounds, parse({"bcc": {"const": "b"}}))
+    assert all(obstacle(clash, call) for call in ({}, {"bcc": "b"}))
+
+
+def test_bounds_that_leave_an_argument_free_are_not_within_those_that_bar_it():
+    wide, to = parse({"to": {"prefix": "a"}, "bcc": {"absent": True}}), {"to": {"const": "ab"}}
+    assert includes(wide, parse(to | {"bcc": {"absent": True}}))
+    assert not includes(wide, parse(to))
+
+
+@pytest.mark.parametrize("rules", [{"absent": False}, {"absent": True, "max": 1}, {"each": {"absent": True}}])
+def test_absent_stands_alone(rules):
+    with pytest.raises(ValueError, match='"x"'):
+        parse({"x": rules})
 
 
 def test_the_short_spelling_bounds_the_argument_that_it_names():
