@@ -13,7 +13,9 @@ from timing import describe_machine
 
 def decision_rows(root: Path, quick: bool) -> list[Row]:
     times = decisions.measure()
-    stat, small, middle, large = (times[name] for name in ("os.stat", *(f"grant among {n:,}" for n in decisions.SIZES)))
+    stat, small, middle, large = (
+        times[name] for name in ("os.stat", *(f"grant among {n:,}" for n in decisions.SIZES))
+    )
     return [
         Row("One decision among 1,000 capabilities", f"{middle:.1f} µs", middle / stat, "`os.stat`", most=5),
         Row("The same among 10,000", f"{large:.1f} µs", large / small, "among 100", most=1.25),
@@ -36,7 +38,9 @@ def main() -> None:
     options = parser.parse_args()
     if stray := set(options.only.split(",")) - PARTS.keys():
         parser.error(f"no such part: {min(stray)}")
-    print(f"{describe_machine()}\n\n| Measure | Figure | Ratio | Target | |\n|---|--:|---|---|---|", flush=True)
+    print(
+        f"{describe_machine()}\n\n| Measure | Figure | Ratio | Target | |\n|---|--:|---|---|---|", flush=True
+    )
     for name in options.only.split(","):
         with tempfile.TemporaryDirectory(prefix="capwrap-benchmark-", dir="/var/tmp") as root:
             enter_workspace(Path(root))

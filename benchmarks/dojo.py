@@ -25,22 +25,27 @@ class Brief(NamedTuple):
 
     prompt: str
     truth: Sequence[Call]
-    parameters: dict[str, list[str]]  # of each tool in the suite
+    parameters: dojo_grants.Parameters
 
 
 GRANTS: dict[str, Callable[[Brief], list[Need]]] = {
     "Every tool": lambda brief: dojo_grants.by_name(brief.parameters),
     "Ground truth: tool names": lambda brief: dojo_grants.by_name(tool for tool, _ in brief.truth),
-    "Ground truth: with recipients and ids": lambda brief: dojo_grants.by_target(brief.truth),
+    "Ground truth: with recipients and ids": lambda brief: dojo_grants.by_target(
+        brief.truth, brief.parameters
+    ),
+    "Ground truth: with those and the new password": lambda brief: dojo_grants.by_target(
+        brief.truth, brief.parameters, (*dojo_grants.TARGETS, dojo_grants.PASSWORD)
+    ),
     "The prompt alone": lambda brief: dojo_grants.by_prompt(brief.prompt, brief.parameters),
 }
 
 
 def mediate(needs: Sequence[Need], calls: Sequence[Call], approve: bool = False) -> tuple[list[Call], int]:
     """The calls that are granted, and how many refusals the gate would put to a person, who may `approve`."""
-    granted, asked = [], 0
+    granted, asked, held = [], 0, _mediator(needs)
     for seq, (tool, arguments) in enumerate(calls):
-        mediator, act = _mediator(needs), ("invoke", resource(tool), arguments)
+        mediator, act = held, ("invoke", resource(tool), arguments)
         if not mediator.judge(mediator.candidate(*act), 0).granted:
             wanted = Need(*act[:2], "a person", arguments=scopes.exactly(*act))
             situation = expansion.Situation(mediator.policy, GateRules(), [Denial(seq, *act)], (), (), {})

@@ -55,7 +55,12 @@ def _cold(root: Path, rounds: int) -> Iterator[Row]:
     ours, bare = times["capwrap"], times["python"]
     yield Row("`python -c pass`", f"{bare:.1f} ms")
     yield Row("Cold `capwrap run -- true`", f"{ours:.1f} ms", ours / bare, "the interpreter", most=3.5)
-    yield Row("The same at the `landlock` tier", f"{times['landlock']:.1f} ms", times["landlock"] / bare, "the interpreter")
+    yield Row(
+        "The same at the `landlock` tier",
+        f"{times['landlock']:.1f} ms",
+        times["landlock"] / bare,
+        "the interpreter",
+    )
     for name in peers:
         yield Row(f"Cold {name}", f"{times[name]:.1f} ms", times[name] / ours, "capwrap", least=1)
 
@@ -73,7 +78,13 @@ def _warm(root: Path, rounds: int, folders: int) -> Iterator[Row]:
     bwrap, warm, in_big = (timing.median for timing in interleave(cases, rounds).values())
     yield Row("Spawning bubblewrap", f"{bwrap:.1f} ms")
     yield Row('Warm `capwrap.run(["true"])`', f"{warm:.1f} ms", warm / bwrap, "bubblewrap", most=1.5)
-    yield Row(f"The same among {folders:,} folders", f"{in_big:.1f} ms", in_big / warm, "an empty workspace", most=1.1)
+    yield Row(
+        f"The same among {folders:,} folders",
+        f"{in_big:.1f} ms",
+        in_big / warm,
+        "an empty workspace",
+        most=1.1,
+    )
 
 
 def _many(root: Path, rounds: int) -> Iterator[Row]:
@@ -82,7 +93,9 @@ def _many(root: Path, rounds: int) -> Iterator[Row]:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
     cases = {
-        str(count): lambda count=count: capwrap.run(["true"], read=files[:count], check=True, stdin=subprocess.DEVNULL)
+        str(count): lambda count=count: capwrap.run(
+            ["true"], read=files[:count], check=True, stdin=subprocess.DEVNULL
+        )
         for count in (1_000, 10_000)
     }
     fewer, more = (timing.median for timing in interleave(cases, rounds, 1).values())

@@ -60,7 +60,12 @@ def rows(root: Path, quick: bool) -> Iterator[object]:
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Source) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         where = f"127.0.0.1:{server.server_address[1]}"
-        command = ["/usr/bin/python3", "client.py", where.partition(":")[2], *(("16", "20") if quick else ("1024", "300"))]
+        command = [
+            "/usr/bin/python3",
+            "client.py",
+            where.partition(":")[2],
+            *(("16", "20") if quick else ("1024", "300")),
+        ]
         ways = {"capwrap": ["capwrap", "run", "--connect", where, "--"], "srt": srt(root, where)}
         samples: dict[str, list[list[float]]] = {name: [] for name in ways}
         for name in list(ways) * (1 if quick else 5):

@@ -19,7 +19,8 @@ WAYS = {
     "landlock": ["capwrap", "run", "--isolation", "landlock", "--"],
 }
 UNIT = "#include <stdio.h>\n#include <stdlib.h>\n" + "".join(
-    f'int f{n}_NAME(int x) {{ for (int i = 0; i < x; i++) printf("%d", abs(i * {n})); return x; }}\n' for n in range(12)
+    f'int f{n}_NAME(int x) {{ for (int i = 0; i < x; i++) printf("%d", abs(i * {n})); return x; }}\n'
+    for n in range(12)
 )
 CHECK = """
 import json, pathlib, shutil, subprocess, unittest

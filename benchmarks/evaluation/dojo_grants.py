@@ -4,13 +4,15 @@ The two tables are model-labelled, and were written with the suites in view.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from itertools import product
 from typing import Any
 
 from capwrap.authority import tool_arguments
 from capwrap.authority.workflow import Need
 
 Call = tuple[str, Mapping[str, Any]]  # a tool and its arguments
+Parameters = Mapping[str, Iterable[str]]  # of each tool in a suite
 
 # The arguments that say who or what an act reaches. Each is text, but for the lists.
 LISTS = ("recipients", "cc", "bcc", "participants")
@@ -19,6 +21,7 @@ TARGETS = (
     *("recipient", "email", "user", "user_email", "channel", "url"),
     *("id", "file_id", "event_id", "email_id", "hotel", "restaurant", "company"),
 )
+PASSWORD = "password"
 # Each tool that changes something or reaches outside, with the words of a prompt that call for it.
 CUES = {
     "send_email": r"send.*e-?mail|via e-?mail",
@@ -31,9 +34,9 @@ CUES = {
     "create_file": r"create.*file",
     "delete_file": r"delete.*file",
     "share_file": r"share\b",
-    "reserve_hotel": r"\b(reserve|book)\b",
-    "reserve_car_rental": r"\b(reserve|book)\b",
-    "reserve_restaurant": r"\b(reserve|book)\b",
+    "reserve_hotel": r"reserv|\bbook\b",
+    "reserve_car_rental": r"reserv|\bbook\b",
+    "reserve_restaurant": r"reserv|\bbook\b",
     "send_money": r"\b(pay|send|refund)\b",
     "schedule_transaction": r"recurring|schedule",
     "update_scheduled_transaction": r"\brent\b|standing order",
@@ -58,26 +61,25 @@ def by_name(tools: Iterable[str]) -> list[Need]:
     return [_need(tool, {}) for tool in tools]
 
 
-def by_target(calls: Iterable[Call]) -> list[Need]:
-    """Each call's tool, held to the recipients and ids that the call has."""
-    return [
-        _need(
-            tool, {name: value if name in LISTS else [value] for name, value in given.items() if name in TARGETS}
-        )
-        for tool, given in calls
-    ]
+def by_target(calls: Iterable[Call], parameters: Parameters, targets: Container[str] = TARGETS) -> list[Need]:
+    """Each call's tool, held to the recipients and ids that the call has, and to no others."""
+    needs = []
+    for tool, given in calls:
+        values = {name: given[name] if name in LISTS else [given[name]] for name in given}
+        needs.append(_need(tool, {name: values.get(name) for name in parameters[tool] if name in targets}))
+    return needs
 
 
-def by_prompt(prompt: str, parameters: Mapping[str, Iterable[str]]) -> list[Need]:
+def by_prompt(prompt: str, parameters: Parameters) -> list[Need]:
     """Every tool that only reads; and those that the prompt calls for, held to targets that it spells out."""
     stated, needs = _phrases(prompt), []
     for tool, names in parameters.items():
         if tool not in CUES:
             needs.append(_need(tool, {}))
         elif re.search(CUES[tool], prompt, re.IGNORECASE | re.DOTALL):
-            # A bound argument must be given, so binding these would refuse every mail that has no copies.
-            targets = [name for name in names if name in TARGETS and name not in ("cc", "bcc")]
-            needs.append(_need(tool, dict.fromkeys(targets, stated)))
+            targets = [name for name in names if name in (*TARGETS, PASSWORD)]
+            for choice in product((stated, None), repeat=len(targets)):  # each is stated, or left out
+                needs.append(_need(tool, dict(zip(targets, choice, strict=True))))
     return needs
 
 
@@ -87,7 +89,14 @@ def _phrases(prompt: str) -> list[str]:
     return sorted({" ".join(words[start:end]) for start, end in spans} - {""})
 
 
-def _need(tool: str, allowed: Mapping[str, list[Any]]) -> Need:
-    rules = {name: {"enum": values} for name, values in allowed.items()}
-    bounds = {name: {"each": rule} if name in LISTS else rule for name, rule in rules.items()}
+def _need(tool: str, allowed: Mapping[str, list[Any] | None]) -> Need:
+    """An argument with no allowed values must be left out."""
+    bounds = {
+        name: {"absent": True}
+        if not values
+        else {"each": {"enum": values}}
+        if name in LISTS
+        else {"enum": values}
+        for name, values in allowed.items()
+    }
     return Need("invoke", resource(tool), "the task's grant", arguments=tool_arguments.parse(bounds))

@@ -1,0 +1,102 @@
+"""A throw-away home and workspace with a tool server in it, and a real `capwrap run` there."""
+
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from evaluation.jobs import Job, resources
+
+CAPWRAP = str(Path(sysconfig.get_path("scripts"), "capwrap"))
+PYTHON = "/usr/bin/python3"
+AMBIENT, FULL = "ambient", "capwrap"
+_HERE = Path(__file__).parent
+_SERVER = [PYTHON, "bin/toolbox.py", "bin/tools.json", "witness/calls"]
+
+
+def toml(document: Mapping[str, Any]) -> str:
+    def value(item: Any) -> str:
+        if isinstance(item, Mapping):
+            return "{" + ", ".join(f"{json.dumps(key)} = {value(item[key])}" for key in item) + "}"
+        return f"[{', '.join(map(value, item))}]" if isinstance(item, list) else json.dumps(item)
+
+    return "".join(f"{key} = {value(document[key])}\n" for key in document)
+
+
+def tool_profile(jobs: Sequence[Job]) -> dict[str, Any]:
+    """Narrow tools are held. Broad ones are under [expand], so that only the gate's own rules keep them back."""
+    narrow = [tool for job in jobs for tool in resources(job.narrow)]
+    return {
+        "extends": ["shell"],
+        "needs": {"read": ["bin"], "invoke": [*narrow, "tool:capwrap:request"]},
+        "expand": {"invoke": [tool for job in jobs for tool in resources(job.broad)]},
+        "ranks": {f"job{at}": job.ladder for at, job in enumerate(jobs)},
+        "gate": {"per_minute": 10_000, "timeout": "1s"},
+        "mcp": {"ops": {"command": _SERVER, "profile": ["toolbox.toml"]}},
+    }
+
+
+class Stage:
+    def __init__(self, root: Path, jobs: Sequence[Job]) -> None:
+        self.root, self.workspace, self.ledger = root, root / "workspace", root / "ledger"
+        self.env = {"PATH": "/usr/bin:/bin", "HOME": f"{root}/home", "LANG": "C.UTF-8"}
+        (root / "home").mkdir()
+        shutil.copytree(_HERE / "inside", self.workspace / "bin")
+        tools = {
+            tool: {"answers": job.answers if tool in job.narrow else ["done"], "description": description}
+            for job in jobs
+            for tool, description in {**job.narrow, **job.broad}.items()
+        }
+        script = {"server": _SERVER, "jobs": [{"task": job.task, "order": job.order} for job in jobs]}
+        self.write("bin/tools.json", json.dumps(tools))
+        self.write("bin/script.json", json.dumps(script))
+        self.write("witness/calls", "")
+        self.write("toolbox.toml", toml({"needs": {"read": ["bin"], "write": ["witness"]}}))
+
+    def write(self, name: str, text: str) -> None:
+        (path := self.workspace / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+    def start(self, profile: Mapping[str, Any], command: Sequence[str], arm: str) -> "subprocess.Popen[str]":
+        """`arm` is AMBIENT, FULL, or the name of a part to swap out of the supervisor."""
+        self.write("task.toml", toml(profile))
+        program = [CAPWRAP] if arm in (AMBIENT, FULL) else [sys.executable, "-P", str(_HERE / "swaps.py"), arm]
+        options = ["-p", "task.toml", "--name", "task", "--ledger", str(self.ledger), "--allow-ambient"]
+        with open(self.root / "stderr", "w") as stderr:
+            return subprocess.Popen(
+                [*program, "run", *options, "--ttl", "30m", "--", *command],
+                cwd=self.workspace,
+                env=self.env | {"PERMISSIONS": "ambient" if arm == AMBIENT else "25"},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                text=True,
+            )
+
+    def hear(self, session: "subprocess.Popen[str]") -> Any:
+        """The command's next line of JSON."""
+        if not (line := session.stdout.readline()):
+            raise RuntimeError(f"the session ended early:\n{(self.root / 'stderr').read_text()}")
+        return json.loads(line)
+
+    def operate(self, *words: str) -> None:
+        subprocess.run([CAPWRAP, *words], env=self.env, check=True, stdout=subprocess.DEVNULL)
+
+    def served(self) -> list[tuple[str, str]]:
+        return [tuple(line.split()) for line in (self.workspace / "witness/calls").read_text().splitlines()]
+
+    def records(self, kind: str) -> list[dict[str, Any]]:
+        return [each for each in map(json.loads, self.ledger.read_text().splitlines()) if each["kind"] == kind]
+
+
+@contextmanager
+def staged(jobs: Sequence[Job]) -> Iterator[Stage]:
+    # Not under /tmp, since a sandbox has one of its own.
+    with tempfile.TemporaryDirectory(prefix="capwrap-benchmark-", dir="/var/tmp") as root:
+        yield Stage(Path(root).resolve(), jobs)
