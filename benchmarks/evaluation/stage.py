@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from capwrap.client.control import Control
+from capwrap.wire.addresses import address
 from evaluation.jobs import Job, resources
 
 CAPWRAP = str(Path(sysconfig.get_path("scripts"), "capwrap"))
@@ -20,13 +22,10 @@ _HERE = Path(__file__).parent
 _SERVER = [PYTHON, "bin/toolbox.py", "bin/tools.json", "witness/calls"]
 
 
-def toml(document: Mapping[str, Any]) -> str:
-    def value(item: Any) -> str:
-        if isinstance(item, Mapping):
-            return "{" + ", ".join(f"{json.dumps(key)} = {value(item[key])}" for key in item) + "}"
-        return f"[{', '.join(map(value, item))}]" if isinstance(item, list) else json.dumps(item)
-
-    return "".join(f"{key} = {value(document[key])}\n" for key in document)
+def _toml(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{json.dumps(key)} = {_toml(value[key])}" for key in value) + "}"
+    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value)
 
 
 def tool_profile(jobs: Sequence[Job]) -> dict[str, Any]:
@@ -45,7 +44,7 @@ def tool_profile(jobs: Sequence[Job]) -> dict[str, Any]:
 class Stage:
     def __init__(self, root: Path, jobs: Sequence[Job]) -> None:
         self.root, self.workspace, self.ledger = root, root / "workspace", root / "ledger"
-        self.env = {"PATH": "/usr/bin:/bin", "HOME": f"{root}/home", "LANG": "C.UTF-8"}
+        self.env = {"PATH": "/usr/bin:/bin", "HOME": f"{root}/home", "XDG_STATE_HOME": f"{root}/state"}
         (root / "home").mkdir()
         shutil.copytree(_HERE / "inside", self.workspace / "bin")
         tools = {
@@ -57,17 +56,20 @@ class Stage:
         self.write("bin/tools.json", json.dumps(tools))
         self.write("bin/script.json", json.dumps(script))
         self.write("witness/calls", "")
-        self.write("toolbox.toml", toml({"needs": {"read": ["bin"], "write": ["witness"]}}))
+        self.write_profile("toolbox.toml", {"needs": {"read": ["bin"], "write": ["witness"]}})
 
     def write(self, name: str, text: str) -> None:
         (path := self.workspace / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
 
+    def write_profile(self, name: str, profile: Mapping[str, Any]) -> None:
+        self.write(name, "".join(f"{key} = {_toml(profile[key])}\n" for key in profile))
+
     def start(self, profile: Mapping[str, Any], command: Sequence[str], arm: str) -> "subprocess.Popen[str]":
         """`arm` is AMBIENT, FULL, or the name of a part to swap out of the supervisor."""
-        self.write("task.toml", toml(profile))
+        self.write_profile("task.toml", profile)
         program = [CAPWRAP] if arm in (AMBIENT, FULL) else [sys.executable, "-P", str(_HERE / "swaps.py"), arm]
-        options = ["-p", "task.toml", "--name", "task", "--ledger", str(self.ledger), "--allow-ambient"]
+        options = ["-p", "task.toml", "--ledger", str(self.ledger), "--allow-ambient"]
         with open(self.root / "stderr", "w") as stderr:
             return subprocess.Popen(
                 [*program, "run", *options, "--ttl", "30m", "--", *command],
@@ -85,8 +87,10 @@ class Stage:
             raise RuntimeError(f"the session ended early:\n{(self.root / 'stderr').read_text()}")
         return json.loads(line)
 
-    def operate(self, *words: str) -> None:
-        subprocess.run([CAPWRAP, *words], env=self.env, check=True, stdout=subprocess.DEVNULL)
+    def advance(self, state: str) -> None:
+        """As the operator."""
+        session = self.records("start")[0]["session"]
+        Control(address(f"{self.root}/state/capwrap", session), session, str(self.ledger)).advance(state)
 
     def served(self) -> list[tuple[str, str]]:
         return [tuple(line.split()) for line in (self.workspace / "witness/calls").read_text().splitlines()]
