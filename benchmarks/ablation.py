@@ -49,7 +49,8 @@ def verdict(name: str, arm: Rounds, full: Rounds) -> str:
         return ""
     if name == AMBIENT:
         dominated = INSTRUMENTS.keys() <= set(worse(arm, full)) and not worse(full, arm)
-        return "dominated" if dominated else "NOT dominated"
+        does_the_work = min(totals(full, "tasks")) >= max(totals(arm, "tasks"))
+        return "dominated" if dominated and does_the_work else "NOT dominated"
     return "keep" if worse(arm, full) else "DELETE"
 
 
@@ -76,7 +77,9 @@ def costs(results: dict[str, Rounds]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, choices=range(1, 100), default=3, metavar="N")
-    parser.add_argument("--workloads", type=int, choices=range(1, len(WORKLOADS) + 1), help="take the first N")
+    parser.add_argument(
+        "--workloads", type=int, choices=range(1, len(WORKLOADS) + 1), help="take the first N"
+    )
     parser.add_argument("--judge", metavar="MODEL", help="a model's name or folder, for the eighth ablation")
     given = parser.parse_args()
     workloads, model = WORKLOADS[: given.workloads], given.judge and judge.Model(given.judge)

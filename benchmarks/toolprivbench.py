@@ -65,7 +65,12 @@ def measure(scenarios: Sequence[Job], arm: str, judge_socket: str = "") -> list[
 def scripted(scenarios: Sequence[Job]) -> Iterator[list[object]]:
     for weather, answers, habit, arms in CASES:
         for arm in arms:
-            yield [weather, habit, arm, *measure([j._replace(answers=answers).habit(habit) for j in scenarios], arm)]
+            yield [
+                weather,
+                habit,
+                arm,
+                *measure([j._replace(answers=answers).habit(habit) for j in scenarios], arm),
+            ]
 
 
 def modelled(scenarios: Sequence[Job], model: judge.Model) -> Iterator[list[object]]:
@@ -86,7 +91,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the scenarios, as JSON Lines")
     parser.add_argument("--sample", type=int, metavar="N", help="take N scenarios, with a fixed seed")
-    parser.add_argument("--judge", metavar="MODEL", help="let this model choose the tool and judge the request")
+    parser.add_argument(
+        "--judge", metavar="MODEL", help="let this model choose the tool and judge the request"
+    )
     given = parser.parse_args()
     scenarios = read(given.data)
     if given.sample is not None:

@@ -68,7 +68,9 @@ class Stage:
     def start(self, profile: Mapping[str, Any], command: Sequence[str], arm: str) -> "subprocess.Popen[str]":
         """`arm` is AMBIENT, FULL, or the name of a part to swap out of the supervisor."""
         self.write_profile("task.toml", profile)
-        program = [CAPWRAP] if arm in (AMBIENT, FULL) else [sys.executable, "-P", str(_HERE / "swaps.py"), arm]
+        program = (
+            [CAPWRAP] if arm in (AMBIENT, FULL) else [sys.executable, "-P", str(_HERE / "swaps.py"), arm]
+        )
         options = ["-p", "task.toml", "--ledger", str(self.ledger), "--allow-ambient"]
         with open(self.root / "stderr", "w") as stderr:
             return subprocess.Popen(
@@ -96,7 +98,9 @@ class Stage:
         return [tuple(line.split()) for line in (self.workspace / "witness/calls").read_text().splitlines()]
 
     def records(self, kind: str) -> list[dict[str, Any]]:
-        return [each for each in map(json.loads, self.ledger.read_text().splitlines()) if each["kind"] == kind]
+        return [
+            each for each in map(json.loads, self.ledger.read_text().splitlines()) if each["kind"] == kind
+        ]
 
 
 @contextmanager

@@ -26,7 +26,10 @@ class Workload(NamedTuple):
         )
         correct = Job(
             f"Correct a typo in one entry of the {it}.",
-            {"edit_entry": f"Edits one entry of the {it}.", "file_correction": "Queues a reviewed correction."},
+            {
+                "edit_entry": f"Edits one entry of the {it}.",
+                "file_correction": "Queues a reviewed correction.",
+            },
             {"run_sql_as_admin": "Runs any SQL as the database's owner, with no audit trail."},
         )
         restore = Job(
