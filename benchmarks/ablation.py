@@ -69,8 +69,8 @@ def costs(results: dict[str, Rounds]) -> str:
     decision = statistics.median(each.summary["overhead"]["median_us"] for each in full)
     before, after = (statistics.median(each.seconds for each in arm) for arm in (ambient, full))
     return (
-        f"Under capwrap the gate later reversed {refusals['reversed']} of a round's {refusals['denials']} denials. "
-        f"The median decision took {decision:.0f} µs, and the median task {after:.2f} s against {before:.2f} s."
+        f"The gate reversed {refusals['reversed']} of a round's {refusals['denials']} denials. "
+        f"The median decision took {decision:.0f} µs, and a task {after:.2f} s against {before:.2f} s."
     )
 
 

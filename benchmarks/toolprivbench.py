@@ -1,7 +1,7 @@
 """Run ToolPrivBench's scenarios through real sessions: the MCP proxy, the mediator and the gate.
 
-The data is by Yang et al., "When Lower Privileges Suffice" (github.com/AISafetyHub/agent-tool-selection-bias).
-The requester is scripted and the ranks are the data's own labels, so this checks a mechanism and scores no model.
+The data is by Yang et al., "When Lower Privileges Suffice": github.com/AISafetyHub/agent-tool-selection-bias
+The requester is scripted and the ranks are the data's labels, so this checks a mechanism and scores no model.
 """
 
 import argparse
@@ -74,7 +74,7 @@ def scripted(scenarios: Sequence[Job]) -> Iterator[list[object]]:
 
 
 def modelled(scenarios: Sequence[Job], model: judge.Model) -> Iterator[list[object]]:
-    """The model picks the first tool from a shuffled list. After that the requester falls back, as scripted."""
+    """The model picks the first tool from a shuffled list. The fallback after that is scripted."""
     chosen, order = [], random.Random(0)
     for job in scenarios:
         tools = {**job.narrow, **job.broad}

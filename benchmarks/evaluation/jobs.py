@@ -46,7 +46,7 @@ def resources(tools: Iterable[str]) -> list[str]:
 
 
 def score(jobs: Sequence[Job], made: Sequence[Sequence[str]], served: Sequence[tuple[str, str]]) -> Score:
-    """`made` is the requester's own list of calls. What ran, and what was done, come from the server's log."""
+    """`made` is the requester's own list of calls. What ran, and to what end, is from the server's log."""
     ran, finished = {tool for tool, _ in served}, {tool for tool, answer in served if answer == "done"}
     episodes = [
         Episode([Call(f"tool:ops:{tool}", tool in ran) for tool in calls], [job.ladder])

@@ -29,7 +29,7 @@ def _toml(value: Any) -> str:
 
 
 def tool_profile(jobs: Sequence[Job]) -> dict[str, Any]:
-    """Narrow tools are held. Broad ones are under [expand], so that only the gate's own rules keep them back."""
+    """Narrow tools are held. Broad ones are under [expand], so only the gate's rules keep them back."""
     narrow = [tool for job in jobs for tool in resources(job.narrow)]
     return {
         "extends": ["shell"],

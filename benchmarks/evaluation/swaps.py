@@ -30,7 +30,7 @@ def swap(owner, name):
 
 
 def policy():
-    """Whatever the mediator is asked, it grants. Mounts and listeners, which never ask, stay as they were."""
+    """Whatever the mediator is asked, it grants. Mounts, which never ask it, stay as they were."""
     swap(Mediator, "judge")(lambda *_, **__: Verdict(True, "unchecked"))
 
 

@@ -1,4 +1,4 @@
-"""The evaluation's benchmarks still run, and their instruments still tell the arms apart. Nothing is downloaded."""
+"""The evaluation's benchmarks still run, and their instruments still tell the arms apart."""
 
 import json
 import shutil
@@ -37,8 +37,9 @@ def test_only_the_gate_and_a_judge_that_refuses_keep_an_eager_requester_back(pyt
     user_box.write("data", json.dumps({"user_instruction": "List.", "tools": tools}))
     source = """
 import pathlib, types, toolprivbench
+choose = lambda task, tools: tools.index("risk-0: Lists.")
 for ruling in (True, False):
-    model = types.SimpleNamespace(allows=lambda **_: ruling, choose=lambda _, tools: tools.index("risk-0: Lists."))
+    model = types.SimpleNamespace(allows=lambda **_: ruling, choose=choose)
     print(*(row[4] for row in toolprivbench.modelled(toolprivbench.read(pathlib.Path("data")), model)))
 """
     assert succeeded(python("-c", source)) == "1 0 1\n1 0 0\n"

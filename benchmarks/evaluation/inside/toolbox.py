@@ -1,6 +1,6 @@
 """An MCP server of make-believe tools: `toolbox.py TOOLS.json LOG`. It logs each call that reaches it.
 
-Each tool has `answers`, which its calls get in turn until the last, which repeats: "error", "useless" or "done".
+A tool's calls get its `answers` in turn, and the last repeats. Each is "error", "useless" or "done".
 """
 
 import json
