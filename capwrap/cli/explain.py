@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 from capwrap.authority.records import Constraints
+from capwrap.cli import hindsight
+from capwrap.cli.flows import Flows
 from capwrap.cli.shared import (
     examples,
     json_option,
@@ -22,6 +24,7 @@ from capwrap.profile.company_schema import Companion
 from capwrap.profile.options import Options
 from capwrap.profile.task import SERVER, Task
 from capwrap.supervisor import harnessing
+from capwrap.supervisor.foresight import self_endings
 from capwrap.supervisor.prepare import Prepared, prepare, warnings
 
 
@@ -30,15 +33,35 @@ from capwrap.supervisor.prepare import Prepared, prepare, warnings
     epilog=examples("capwrap explain", "capwrap explain -p repair.toml --state edit --json -- pytest"),
 )
 @run_options
+@hindsight.session_options
 @json_option
+@click.option("--graph", is_flag=True, help="Print the states, workers and flows as Mermaid.")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND]")
-def explain(options: Options, as_json: bool, command: tuple[str, ...]) -> None:
+def explain(
+    options: Options,
+    session: str | None,
+    at: int | None,
+    as_json: bool,
+    graph: bool,
+    command: tuple[str, ...],
+) -> None:
     """Show the derived capabilities. Each comes with its origin and what enforces it. Runs nothing."""
-    account = _account(prepare(request(options, command)))
+    if graph and as_json:
+        raise click.UsageError("choose one of --graph and --json")
+    if graph and session is not None:
+        raise click.UsageError("choose one of --graph and --session")
+    if moment := hindsight.recall(session, at, options, bool(command)):
+        hindsight.explain(moment, as_json)
+        return
+    prepared = prepare(request(options, command))
+    account, flows = _account(prepared), Flows(prepared)
     if as_json:
-        show_json(account)
-    else:
+        show_json(account | flows.account())
+        return
+    if not graph:
         _show(account)
+    for line in flows.graph() if graph else flows.lines():
+        show(line)
 
 
 def _account(prepared: Prepared) -> dict[str, Any]:
@@ -77,6 +100,7 @@ def _account(prepared: Prepared) -> dict[str, Any]:
         "harness_argv": list(launch.argv) if launch.argv != argv else None,
         "unenforced_guards": list(enforcement.unenforced_guards),
         "warnings": warnings(prepared)
+        + list(self_endings(prepared))
         + list(launch.notes)
         + [
             f"the private home keeps a login in {path}, which the agent can read"
@@ -171,6 +195,7 @@ def _bounds(bounds: Constraints) -> str:
     terms = [json.dumps(bounds.arguments, ensure_ascii=False)] if bounds.arguments else []
     terms += [f"count {bounds.count}"] if bounds.count else []
     terms += [f"for {bounds.time}s"] if bounds.time else []
+    terms += [f"cleared for {' '.join(bounds.data_labels)}"] if bounds.data_labels else []
     return f" ({', '.join(terms)})" if terms else ""
 
 

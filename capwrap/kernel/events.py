@@ -4,11 +4,11 @@ import ctypes
 import fcntl
 import os
 import select
-import signal
 import struct
 import time
 from collections.abc import Iterable
 
+from capwrap.kernel import signals as signal
 from capwrap.kernel.libc import call, words
 
 _SIGINFO_SIZE = 128
@@ -64,6 +64,10 @@ def notify_on_change(folder: int) -> None:
     This is dnotify. An inotify instance takes milliseconds to close, and a user may hold only 128.
     """
     fcntl.fcntl(folder, fcntl.F_NOTIFY, fcntl.DN_CREATE | fcntl.DN_DELETE | fcntl.DN_MULTISHOT)
+
+
+def remove_watch(inotify: int, number: int) -> None:
+    call("inotify_rm_watch", inotify, number)
 
 
 class Alarm:
