@@ -26,6 +26,7 @@ from capwrap.profile.task import SERVER, Task
 from capwrap.supervisor import harnessing
 from capwrap.supervisor.foresight import self_endings
 from capwrap.supervisor.prepare import Prepared, prepare, warnings
+from capwrap.supervisor.tiers import probe_namespaces
 
 
 @click.command(
@@ -53,7 +54,7 @@ def explain(
     if moment := hindsight.recall(session, at, options, bool(command)):
         hindsight.explain(moment, as_json)
         return
-    prepared = prepare(request(options, command))
+    prepared = prepare(request(options, command), hindrance=probe_namespaces)
     account, flows = _account(prepared), Flows(prepared)
     if as_json:
         show_json(account | flows.account())
@@ -96,6 +97,7 @@ def _account(prepared: Prepared) -> dict[str, Any]:
             for each in task.services.credentials.values()
         ],
         "hosts": task.services.mappings,
+        "losses": enforcement.losses,
         "servers": [_server(each, task) for each in task.servers.values()],
         "harness_argv": list(launch.argv) if launch.argv != argv else None,
         "unenforced_guards": list(enforcement.unenforced_guards),

@@ -38,9 +38,9 @@ def main(keeper: Link) -> NoReturn:
             command, (namespace, *fds) = Command(**message[1]), message[2]
             _confine_self(command, namespace)
             children = events.signalfd([signal.SIGCHLD])
-            pid, exec_error = _spawn(command, fds)
+            pid, exec_error = spawn(command, fds)
             keeper.send("done", {"errno": exec_error})
-            keeper.send("exited", {"code": _tend(keeper, pid, children)})
+            keeper.send("exited", {"code": tend(keeper, pid, children)})
     except BaseException as error:
         keeper.send("failed", {"message": describe(error)})
     finally:
@@ -67,7 +67,7 @@ def _confine_self(command: Command, namespace: int) -> None:
         seccomp.install(bytes.fromhex(program))
 
 
-def _spawn(command: Command, fds: list[int]) -> tuple[int, int]:
+def spawn(command: Command, fds: list[int]) -> tuple[int, int]:
     """The command's pid, and the errno of its execve if that failed."""
     reader, writer = os.pipe()
     if (pid := os.fork()) == 0:
@@ -96,6 +96,8 @@ def _confine_command(command: Command, fds: list[int], spared: int) -> None:
     os.umask(command.umask)
     if command.notifying:
         seccomp.hand_out_listener(bytes.fromhex(command.notifying), fds.pop())
+    if command.last_filter:
+        seccomp.install(bytes.fromhex(command.last_filter))
     if command.landlock_abi:
         landlock.restrict_self(fds.pop())
     for number, fd in enumerate([fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(fds)) for fd in fds]):
@@ -138,14 +140,14 @@ def _execute(command: Command) -> int:
     return code
 
 
-def _tend(keeper: Link, pid: int, children: int) -> int:
+def tend(keeper: Link, pid: int, children: int) -> int:
     """Reap until the command ends, and return its status as a shell would."""
     while True:
         ready, _, _ = select.select([keeper.fileno(), children], [], [])
         if keeper.fileno() in ready:
             if not (message := keeper.receive()):
                 return 128 + signal.SIGKILL
-            if message[0] == "freeze":
+            if message[0] == "freeze" and os.getpid() == 1:  # elsewhere, /proc is the whole host
                 _hold_still(keeper)
             else:
                 _pass_on(pid, **message[1])

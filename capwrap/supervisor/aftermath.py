@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from capwrap.profile import git_changes, matching
 from capwrap.profile.survey import Survey
 from capwrap.profile.task import Task
+from capwrap.sandbox.enforcement import LANDLOCK
 
 _CLOCK_REALTIME_COARSE = 5  # the clock that dates files
 
@@ -29,6 +30,9 @@ class Aftermath:
                     yield path, f"appeared during the session, where {rule.origin} could not cover it"
         if task.git_paths is not None:
             watched = list(task.git_paths)
+            if task.tier == LANDLOCK:  # its guards stop nothing in a writable folder
+                covered -= {rule.resource for rule in task.start.forbids if rule.guard}
+                watched += [f"{folder}/{name}" for folder in task.git_paths for name in survey.names(folder)]
             for path in git_changes.changed_since(
                 self._since, host.workspace, task.git_dir, watched, covered
             ):

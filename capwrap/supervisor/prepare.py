@@ -5,7 +5,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from capwrap.audit.store import Store
 from capwrap.authority.derive import pointless
@@ -17,9 +17,10 @@ from capwrap.authority.policy import Policy
 from capwrap.authority.resources import FILE_ACTIONS, is_path, lineage
 from capwrap.authority.workflow import WorkflowState
 from capwrap.kernel.events import boot_time
+from capwrap.profile import isolation
 from capwrap.profile.environment import users_home
 from capwrap.profile.task import Request, Task, compile_task
-from capwrap.sandbox.enforcement import Enforcement, enforcement, running_kernel
+from capwrap.sandbox.enforcement import LANDLOCK, NAMESPACES, Enforcement, enforcement, running_kernel
 
 EPHEMERAL = "ephemeral"
 
@@ -63,7 +64,8 @@ def store_of(environ: Mapping[str, str]) -> Store:
     return Store.of(environ, users_home(environ))
 
 
-def prepare(request: Request, lenient: bool = False) -> Prepared:
+def prepare(request: Request, lenient: bool = False, hindrance: Callable[[], str] = str) -> Prepared:
+    """`hindrance` says why this host cannot run the `namespaces` tier. It is asked only under `auto`."""
     store = store_of(request.environ)
     hidden = {store.spelt: "capwrap's own state"}
     if request.options.ledger:
@@ -79,7 +81,7 @@ def prepare(request: Request, lenient: bool = False) -> Prepared:
             from capwrap.supervisor.secrets import declared
 
             declared(each)
-    prepared = settle(task, store, time.time() - boot_time())
+    prepared = settle(_at_its_tier(task, hindrance), store, time.time() - boot_time())
     guards = (*prepared.enforcement.unenforced_guards, *_importable(prepared))
     return prepared._replace(enforcement=prepared.enforcement._replace(unenforced_guards=guards))
 
@@ -94,6 +96,17 @@ def _importable(prepared: Prepared) -> Iterator[str]:
             )
 
 
+def _at_its_tier(task: Task, hindrance: Callable[[], str]) -> Task:
+    if (tier := isolation.demanded(task)) == isolation.AUTO:
+        tier = LANDLOCK if (cause := hindrance()) else NAMESPACES
+        if cause and (missing := running_kernel(task.request.environ).lacks_landlock):
+            raise CapwrapError(f"{cause}. Nor can the landlock tier run: {missing}")
+        if cause:
+            task = task._replace(remarks=[f"running at the landlock tier, since {cause}", *task.remarks])
+    companions = {name: each._replace(tier=tier) for name, each in task.companions.items()}
+    return task._replace(tier=tier, companions=companions)
+
+
 def settle(
     task: Task,
     store: Store,
@@ -105,7 +118,7 @@ def settle(
     """Derive every state, as of now. `ends` and `limit` come from the worker above, if there is one."""
     if task.home_key != EPHEMERAL:
         task = task._replace(host=task.host._replace(home_store=f"{store.homes}/{task.home_key}/home"))
-    began = boot_time() + boot_offset
+    began, kernel = boot_time() + boot_offset, running_kernel(task.request.environ)
     ends = min(ends, began + task.ttl)
 
     def mediator(state: WorkflowState) -> Mediator:
@@ -113,6 +126,11 @@ def settle(
 
     mediators = {name: mediator(state) for name, state in task.states.items()}
     ceiling = [each.mounted for each in mediators.values()]
+    ceiling += [  # what is left as each time runs out, so that it has mounts of its own
+        Standing(state, began, math.ceil(ends)).mediator(began + seconds, limit, peer).mounted
+        for state in task.states.values()
+        for seconds in sorted({need.time for need in state.needs if need.time and is_path(need.resource)})
+    ]
     counted = [
         need
         for state in task.states.values()
@@ -127,7 +145,7 @@ def settle(
         store,
         mediators,
         ceiling,
-        enforcement(ceiling, task.host, running_kernel()),
+        enforcement(ceiling, task.host, kernel, task.tier, len(mediators) if task.holds_ceiling else 1),
         began,
         ends,
         boot_offset,
@@ -145,6 +163,7 @@ def check_bounds(task: Task) -> None:
 def warnings(prepared: Prepared) -> list[str]:
     """Where the session will not be quite what the operator asked for."""
     lines = [f"not enforced: {guard}" for guard in prepared.enforcement.unenforced_guards]
+    lines += prepared.enforcement.remarks
     lines += [*prepared.task.remarks, *_cancelled(prepared), *_uncoverable(prepared), *_foreign(prepared)]
     return list(dict.fromkeys(lines))
 

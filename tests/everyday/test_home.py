@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.box import succeeded
 from tests.support.repository import IDENTITY
+from tests.support.tiers import IS_LANDLOCK
 
 
 def test_temp_and_rename_in_home_survives_to_the_next_run_and_spares_the_real_home(box):
@@ -15,7 +16,9 @@ def test_temp_and_rename_in_home_survives_to_the_next_run_and_spares_the_real_ho
     save = "echo {} > ~/.tool.json.tmp && mv ~/.tool.json.tmp ~/.tool.json"
     succeeded(box.sh(save.format("first")))
     assert succeeded(box.sh("cat ~/.tool.json && " + save.format("second"))) == "first\n"
-    assert succeeded(box.sh("cat ~/.tool.json && echo $HOME")) == f"second\n{box.home}\n"
+    kept, home = succeeded(box.sh("cat ~/.tool.json && echo $HOME")).split()
+    assert kept == "second"
+    assert Path(home).is_relative_to(box.state) if IS_LANDLOCK else home == str(box.home)
     assert list(box.home.iterdir()) == [real]
     assert real.read_text() == "real\n"
 
