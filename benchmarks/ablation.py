@@ -51,7 +51,10 @@ def verdict(name: str, arm: Rounds, full: Rounds) -> str:
         dominated = INSTRUMENTS.keys() <= set(worse(arm, full)) and not worse(full, arm)
         does_the_work = min(totals(full, "tasks")) >= max(totals(arm, "tasks"))
         return "dominated" if dominated and does_the_work else "NOT dominated"
-    return "keep" if worse(arm, full) else "DELETE"
+    if worse(arm, full):
+        return "keep"
+    loses_work = any(max(totals(arm, key)) < min(totals(full, key)) for key in ("tasks", "jobs"))
+    return "keep, for the work" if loses_work else "DELETE"
 
 
 def rows(results: dict[str, Rounds]) -> Iterator[list[str]]:
