@@ -12,7 +12,7 @@ from capwrap.audit.learn import cover, draft, uses
 from capwrap.audit.spelling import Places
 from capwrap.authority import units
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.resources import within
+from capwrap.authority.resources import parent, within
 from capwrap.profile import programs
 from capwrap.profile.compiler import agent_profile
 from capwrap.profile.documents import read_bytes
@@ -107,7 +107,8 @@ class Lesson:
         for path, called in used.programs.items():
             located = programs.locate(name := os.path.basename(called), self._task.env["PATH"], survey)
             is_plain = name.replace("+", "").replace("-", "").replace(".", "").replace("_", "").isalnum()
-            is_found = located and survey.find(located).path == path
+            # Another venv's python is the same file, and its name would bring that venv along.
+            is_found = located and survey.find(parent(located)).path == survey.find(parent(called)).path
             if os.path.exists(path):
                 found.append(name if is_plain and is_found and not within(path, survey.workspace) else path)
         return found
