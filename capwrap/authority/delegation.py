@@ -107,6 +107,7 @@ def _intersection(need: Need, held: Need) -> Iterator[Need]:
             action=action,
             resource=narrow.resource,
             exact=narrow.exact,
+            built_in=need.built_in or scopes.is_for_kin(action, arguments),
             arguments=arguments,
             count=min(counts, default=None),
             time=min(filter(None, (need.time, held.time)), default=None),

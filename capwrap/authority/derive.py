@@ -92,7 +92,7 @@ def _narrowest(needs: Iterable[Need]) -> list[Need]:
 def pointless(state: WorkflowState) -> Iterator[tuple[Need, Need]]:
     """Each of the operator's needs whose bounds mean nothing, with the broader need that is the cause."""
     if bounded := [need for need in state.needs if need.bounded and not need.built_in]:
-        cover = _Cover(state.needs)
+        cover = _Cover([need._replace(delegable=True) if need.runtime else need for need in state.needs])
         yield from ((need, broader) for need in bounded if (broader := cover.broader(need)))
 
 

@@ -89,14 +89,20 @@ def _descendants(needs: Sequence[Need], survey: Survey) -> Iterator[Need]:
     from capwrap.authority.exec_rules import frees_descendants
 
     rules = [need for need in needs if need.action == "execute" and frees_descendants(need.arguments)]
-    readable = {need.resource for need in needs if rules and need.action in FILE_ACTIONS and not need.time}
+    lasting = [need for need in needs if rules and need.action in FILE_ACTIONS and not need.time]
+    # Execute includes read, so it must not outlast a count on reading, nor be passed on without it.
+    lasting = [need for need in lasting if need.action == "execute" or not need.count]
+    readable = {need.resource for need in lasting}
+    passable = {need.resource for need in lasting if need.delegable or need.runtime}
     for resource in readable:
         if is_path(resource):
             runs = survey.folders.get(resource) or survey.find(resource).is_program
-            if not runs or nearest(resource, _DATA) or nearest(parent(resource), readable):
+            wider = passable if resource in passable else readable
+            if not runs or nearest(resource, _DATA) or nearest(parent(resource), wider):
                 continue
         elif resource not in _SCRATCH:
             continue
         for rule in rules:
             bounds = {DESCENDANT_OF: rule.resource}
-            yield Need("execute", resource, rule.origin, arguments=bounds, time=rule.time, built_in=True)
+            need = Need("execute", resource, rule.origin, arguments=bounds, time=rule.time, built_in=True)
+            yield need._replace(delegable=rule.delegable and resource in passable)

@@ -77,6 +77,8 @@ def start(
     supervisor, above = caller.supervisor, caller.prepared
     limit = Above(bound[0].books, bound[1]).mediator.derivation.state if bound else None
     prepared = settle(task, above.store, above.boot_offset, above.ends, limit, bool(bound and bound[1]))
+    if bound and bound[0].prepared.enforcement.brokers_exec:  # a later state above may bring a rule
+        prepared = prepared._replace(enforcement=prepared.enforcement._replace(brokers_exec=True))
     command.check_found(prepared)
     if task.host.limits.memory not in (None, supervisor.root.host.limits.memory):
         raise CapwrapError(

@@ -112,6 +112,9 @@ def _inherited(options: Options, limit: WorkflowState, task: Task) -> list[Need]
 def _checked(state: WorkflowState, inherited: list[Need], limit: WorkflowState) -> WorkflowState:
     # A CLI's default tools are only a wish: it gets those that the parent has.
     asked = [need for need in state.needs if not (need.built_in and need.resource.startswith("tool:"))]
+    # So is `base`'s grant of the command, where the parent has a rule on it.
+    ruled = {need[:2] for need in limit.needs if need.action == "execute" and not need.built_in}
+    asked = [need for need in asked if not (need.built_in and need[:2] in ruled)]
     for need, rule in delegation.excess(asked, limit):
         cause = f"{rule.origin} rules it out" if rule else 'it does not hold that with delegation = "allowed"'
         raise CapwrapError(

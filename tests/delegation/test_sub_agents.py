@@ -209,3 +209,42 @@ def test_revoking_from_the_parent_takes_a_file_that_a_child_has_open(crew, paren
     succeeded(crew.box.capwrap("revoke", "top", "write", "src"))
     assert crew.go(session)[0] == "after\n"
     assert (crew.box.workspace / "src/a.txt").read_text() == "shared\n"
+
+
+def test_a_bound_that_the_parent_gains_later_binds_a_child_that_already_runs(crew):
+    crew.box.write("mark", "#!/bin/sh\necho $1\n", 0o755)
+    states = """
+        start = "free"
+        [states.free]
+        execute = ["./mark"]
+        next = ["bound"]
+        [states.bound]
+        execute = [{ resource = "./mark", arguments = ["granted"] }]
+    """
+    script = "capwrap run sh -c 'echo ready; read line; ./mark granted; ./mark other'"
+    process = crew.start(script, *crew.profile("states.toml", states), "--delegate", "--name", "lead")
+    succeeded(crew.box.capwrap("advance", "lead", "bound"))
+    out, err = crew.go(process)
+    assert out == "granted\n"
+    assert "allows only: granted" in err
+
+
+def test_a_delegable_bound_on_a_program_that_every_child_gets_whole_is_an_error(crew):
+    rule = '[needs]\nexecute = [{ resource = "git", arguments = ["status *"], delegation = "allowed" }]'
+    result = crew.sh("true", *crew.profile("rule.toml", rule))
+    assert result.returncode == 125
+    assert "would mean nothing" in result.stderr
+
+
+def test_a_child_can_be_a_command_with_a_rule_and_its_descendants_get_only_what_is_passed_on(crew):
+    crew.box.write("own/key", "the parent's\n")
+    crew.box.write("src/a.txt", "shared\n")
+    rule = """
+        [needs]
+        read = ["own", { resource = "src", delegation = "allowed" }]
+        execute = [{ resource = "env", arguments = ["cat *"], descendants = "any", delegation = "allowed" }]
+    """
+    crew.box.write("rule.toml", crew.fill(rule))
+    result = crew.sh("capwrap run env cat src/a.txt own/key; capwrap run env echo other", "-p", "rule.toml")
+    assert (result.stdout, result.returncode) == ("shared\n", 126)
+    assert "allows only: cat *" in result.stderr

@@ -215,3 +215,14 @@ def test_a_bad_rule_stops_the_launch(user_box, entry, message):
     result = user_box.run("true", options=profile(user_box, f"needs.{entry}"))
     assert result.returncode == 125
     assert message in result.stderr
+
+
+def test_free_descendants_do_not_turn_a_counted_read_into_a_free_one(user_box):
+    user_box.write("counted/a", "counted\n")
+    user_box.write("free/a", "free\n")
+    user_box.write(
+        "rule.toml",
+        '[needs]\nread = ["free", { resource = "counted", count = 1 }]\n'
+        'execute = [{ resource = "env", descendants = "any" }]\n',
+    )
+    assert user_box.sh("env cat free/a counted/a", "-p", "rule.toml").stdout == "free\n"
