@@ -50,6 +50,7 @@ class Compiler:
             self._chosen = loader.load(names, workspace, survey.home, cache)
             self._profiles = [services.adopt(profile) for profile in loader.flatten(self._chosen)]
             services.check()
+        self._guarding = self._profiles
         self.services = parent.task.services if parent else services
         self._dispatch = read_dispatch(options.workflow, workspace) if options.workflow else Dispatch()
         self.parameters = {**self._dispatch.parameters, **options.set}
@@ -58,6 +59,10 @@ class Compiler:
             parent.task.servers if parent else {s.name: s for p in self._profiles for s in p.servers}
         )
         self.workers = {each.name: each for profile in self._profiles for each in profile.workers}
+
+    def share_guards(self, client: "Compiler") -> None:
+        """A server writes and reads what its client tells it to, so the client's guards bind it too."""
+        self._guarding = [*self._profiles, *(each for each in client._profiles if each not in self._profiles)]
 
     def law(self) -> dict[str, str]:
         """The files that decide what this task is and runs, each with the reason."""
@@ -84,7 +89,7 @@ class Compiler:
         request, survey, profiles = self.request, self._survey, self._profiles
         env, search_path = self._environment()
         program = self._program(search_path)
-        git = Git(request.environ, survey, profiles)
+        git = Git(request.environ, survey, self._guarding)
         if request.parent:
             workers = [
                 name.removeprefix(WORKER)
@@ -208,7 +213,7 @@ class Compiler:
     def _guards(self, resolver: Resolver, law: Mapping[str, str]) -> list[Forbid]:
         protections = resolver.protections
         guards = resolver.each(
-            protections.guards, (entry for each in self._profiles for entry in each.guards)
+            protections.guards, (entry for each in self._guarding for entry in each.guards)
         )
         law = {**dict.fromkeys(installation.own_paths(), "capwrap's own install"), **law}
         return guards + [rule for path in law for rule in protections.guard("write", path, law[path])]

@@ -37,6 +37,8 @@ def compile_task(request: Request, hidden: Mapping[str, str], cache: str, lenien
             if principal not in others:
                 others[principal] = _companion(principal, companion, first, cache, lenient)
                 origins[principal] = companion.origin
+                if principal.startswith(SERVER):
+                    others[principal].share_guards(first)
                 everyone.append(others[principal])
     law = {path: origin for each in everyone for path, origin in each.law().items()}
     secrets = [entry for each in everyone for entry in each.services.source_files()]

@@ -9,7 +9,8 @@ from capwrap.audit import entries
 from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.mediator import Verdict, tally_key
 from capwrap.authority.policy import Policy
-from capwrap.brokers.mcp import paths
+from capwrap.authority.resources import TOOL
+from capwrap.brokers.mcp import names, paths
 from capwrap.brokers.mcp.broker import McpBroker
 from capwrap.brokers.mcp.contract import Observation, Standing, Use
 from capwrap.profile.company_schema import OWN_SERVER
@@ -105,6 +106,26 @@ class Mcp:
         )
         reason = verdict.reason.removeprefix(f"denied invoke {use.resource}: ")  # the broker says that itself
         return verdict._replace(reason=reason + can_ask * f". To ask for it, cite ledger:{verdict.seq}")
+
+    def barred(self, server: str) -> str:
+        """A server in a sandbox takes the labels on. A URL needs a grant, in some state, that clears them."""
+        carried, declared = self._books.taint.labels, self._worker.prepared.task.servers.get(server)
+        if not (carried and declared):
+            return ""
+        if declared.url is None:
+            self._servers.exchange_labels(names.tool(server, "*"))
+            return ""
+
+        def is_its(resource: str) -> bool:
+            return resource.startswith(TOOL) and names.server_of(resource) == server
+
+        foreign = {label for label, origins in carried.items() if not all(map(is_its, origins))}
+        policies = (self._books.mediator.policy, *self._worker.prepared.ceiling)
+        held = (each for policy in policies for each in policy.capabilities if is_its(each.resource))
+        if not foreign or any(foreign <= set(each.constraints.data_labels or ()) for each in held):
+            return ""
+        labels = ", ".join(sorted(foreign))
+        return f"no grant on {server} is cleared for data labelled {labels}, which this session carries"
 
     def refused(self, resource: str, reason: str) -> None:
         self._books.record("invoke", resource, None, Verdict(False, reason))

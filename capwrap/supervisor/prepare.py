@@ -14,11 +14,11 @@ from capwrap.authority.hints import NamedTuple
 from capwrap.authority.lifecycle import Standing
 from capwrap.authority.mediator import Mediator
 from capwrap.authority.policy import Policy
-from capwrap.authority.resources import FILE_ACTIONS, is_path, lineage
+from capwrap.authority.resources import FILE_ACTIONS, is_path, lineage, within
 from capwrap.authority.workflow import WorkflowState
 from capwrap.kernel.events import boot_time
 from capwrap.profile.environment import users_home
-from capwrap.profile.task import Request, Task, compile_task
+from capwrap.profile.task import SERVER, Request, Task, compile_task
 from capwrap.sandbox.enforcement import Enforcement, enforcement, running_kernel
 
 EPHEMERAL = "ephemeral"
@@ -80,7 +80,7 @@ def prepare(request: Request, lenient: bool = False) -> Prepared:
 
             declared(each)
     prepared = settle(task, store, time.time() - boot_time())
-    guards = (*prepared.enforcement.unenforced_guards, *_importable(prepared))
+    guards = (*prepared.enforcement.unenforced_guards, *_importable(prepared), *_replaceable(prepared))
     return prepared._replace(enforcement=prepared.enforcement._replace(unenforced_guards=guards))
 
 
@@ -92,6 +92,25 @@ def _importable(prepared: Prepared) -> Iterator[str]:
                 f"capwrap's own install: its Python imports from {path}, which the command can write. "
                 "Give capwrap an environment of its own, as pipx does, and leave that folder off PYTHONPATH"
             )
+
+
+def _replaceable(prepared: Prepared) -> Iterator[str]:
+    """Whoever can write a server's installation, or a folder before it on PATH, gets its keys and grants."""
+    for name, server in prepared.task.companions.items():
+        if not (name.startswith(SERVER) and server.program):
+            continue
+        searched = [] if "/" in server.request.argv[0] else server.env["PATH"].split(":")
+        folders = [os.path.realpath(os.path.join(server.host.workspace, each)) for each in searched]
+        own = os.path.realpath(os.path.dirname(server.program))
+        earlier = folders[: folders.index(own)] if own in folders else []
+        installed = [tree for tree in server.host.libraries if within(own, tree)]
+        for path in (*installed, *earlier):
+            if any(policy.allows("write", path) for policy in prepared.ceiling):
+                yield (
+                    f"the guard on a server's program: {name} runs from {path}, which the command can write. "
+                    "Install the server elsewhere and give its full path, or forbid write of that folder"
+                )
+                break
 
 
 def settle(

@@ -200,3 +200,41 @@ def test_a_bad_url_or_credential_stops_the_launch(product, user_box, url, host, 
     result = user_box.sh("touch ran", "--with", product.save())
     assert (result.returncode, (user_box.workspace / "ran").exists()) == (125, False)
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize("cleared", [False, True])
+def test_a_labelled_session_sends_nothing_to_a_url_that_is_not_cleared(product, user_box, cleared):
+    user_box.write("customers", "names\n")
+    product.profile["labels"] = {"secret": ["customers"]}
+    product.grant("tool:crm:find", **({"data_labels": ["secret"]} if cleared else {}))
+    remote = Remote()
+    with Server(remote) as server:
+        product.url("crm", f"http://localhost:{server.port}/mcp")
+        reply = product.connect("crm", "--read", "customers").request("ping", note="names")
+    assert len(remote.heads) == cleared
+    assert cleared or "labelled secret" in reply["error"]["message"]
+
+
+def test_the_agents_guards_bind_a_server_until_its_profile_names_the_path(product, user_box):
+    succeeded(user_box.host("git", "init", "-q"))
+    user_box.write(".env", "guarded\n")
+    user_box.write(".env.server", "named\n")
+    script = user_box.write("runner.py", RUNNER).name
+    product.program("sh", "python3", script, read=[".env.server"], write=["."])
+    product.grant("tool:sh:run")
+    line = "cat .env .env.server; touch .git/hooks/pre-commit made"
+    assert text_of(product.connect("sh", "-p", "default").call("run", line=line)) == "named\n"
+    assert (user_box.workspace / "made").exists()
+    assert not (user_box.workspace / ".git/hooks/pre-commit").exists()
+
+
+@pytest.mark.parametrize("program", ["python3", ".venv/bin/python"])
+def test_a_server_that_runs_from_where_the_agent_writes_is_reported(product, user_box, program):
+    succeeded(user_box.host("/usr/bin/python3", "-m", "venv", "--without-pip", ".venv"))
+    product.program("sh", program, user_box.write("runner.py", RUNNER).name)
+    path = f"{user_box.mkdir('bin')}:" if program == "python3" else ""
+    options, env = ("-p", "shell", "-p", product.save(), "--strict"), {"PATH": f"{path}/usr/bin:/bin"}
+    succeeded(user_box.sh("true", *options, "--read", ".", env=env))
+    result = user_box.sh("true", *options, "--write", ".", env=env)
+    assert result.returncode == 125
+    assert "mcp:sh runs from" in result.stderr

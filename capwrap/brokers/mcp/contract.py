@@ -50,6 +50,9 @@ class Authority(Protocol):
     def decide(self, use: Use) -> Verdict:
         """Check, count and record."""
 
+    def barred(self, server: str) -> str:
+        """Why no message of the client's may go to the server now; empty if one may."""
+
     def refused(self, resource: str, reason: str) -> None:
         """Record a denial that the broker made without asking."""
 

@@ -42,7 +42,10 @@ class Conversation:
     # From the client
 
     def from_client(self, message: Json) -> None:
-        if "method" not in message:
+        # A call is judged by its own grant. Any other message can carry data just as well.
+        if message.get("method") != "tools/call" and (reason := self._gate.barred()):
+            self._hold_back(message, reason)
+        elif "method" not in message:
             self._client_answer(message)
         elif "id" in message:
             self._client_request(Flight(message))
@@ -54,6 +57,19 @@ class Conversation:
             self._gate.refusal(self._gate.resource_of(message), "a request needs an id")
         else:
             self._to_server(message)
+
+    def _hold_back(self, message: Json, reason: str) -> None:
+        """Whoever waits is answered, in words that are not the client's."""
+        self._gate.refusal(self._gate.resource_of(message), reason)
+        if "method" not in message:
+            if message.get("id") is not None and (ask := self._asked.pop(message["id"], None)):
+                self._refuse_ask(ask.request)
+        elif "id" in message:
+            self._deny(Flight(message), reason)
+        elif message["method"] == "notifications/cancelled":
+            request_id = messages.member(message, "params").get("requestId")
+            if messages.is_id(request_id) and (flight := self._flights.get(request_id)):
+                self._abandon(flight, "cancelled", "", messages.cancellation(request_id, "cancelled"))
 
     def bad_from_client(self, bad: BadMessage) -> None:
         remains, reason = bad.remains, f"the message is malformed: {bad}"

@@ -71,6 +71,12 @@ class Gate:
     def still_allows(self, use: Use) -> bool:
         return _ask(self._authority.still_allows, use)
 
+    def barred(self) -> str:
+        try:
+            return self._authority.barred(self.server)
+        except Exception as error:
+            return f"it could not be checked ({type(error).__name__})"
+
     def decide(self, use: Use) -> None:
         """Return if the use is granted, counted and recorded."""
         try:

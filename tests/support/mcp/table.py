@@ -38,6 +38,9 @@ class Table:
                 return "named" if held == resource else "wildcard"
         return "later" if resource in self.later else "closed"
 
+    def barred(self, server):
+        return ""
+
     def would_allow(self, use):
         return self._judge(use)[0] is not None
 
