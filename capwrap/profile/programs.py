@@ -13,6 +13,8 @@ from capwrap.profile.survey import Found, Survey
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _PT_INTERP = 3
 _LONGEST_CHAIN = 8
+_LAUNCHERS = ("env", "python", "uv", "poetry", "node", "npx", "tsx", "bun", "deno")
+_SCRIPT_ENDINGS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb")
 
 
 def locate(name: str, search_path: str, survey: Survey) -> str | None:
@@ -89,8 +91,15 @@ def of_source(words: list[str], environ: Mapping[str, str], survey: Survey) -> l
 
 
 def script(words: list[str], survey: Survey) -> list[str]:
-    """The file that an interpreter is told to run, as in `python -u server.py`. Later words name its data."""
-    first = next((word for word in words[1:] if not word.startswith("-")), "")
+    """The file that an interpreter is told to run, as in `python -u server.py`. Later words name its data.
+
+    A launcher has words of its own before the script, as in `uv run server.py`.
+    """
+    operands = [word for word in words[1:] if not word.startswith("-")]
+    if operands and os.path.basename(words[0]).rstrip("0123456789.") in _LAUNCHERS:
+        if not stat.S_ISREG(survey.find(os.path.join(survey.workspace, operands[0])).mode):
+            operands = [word for word in operands if word.endswith(_SCRIPT_ENDINGS)]
+    first = next(iter(operands), "")
     path = os.path.join(survey.workspace, first)
     return [path] if stat.S_ISREG(survey.find(path).mode) else []
 

@@ -27,16 +27,18 @@ def compile_task(request: Request, hidden: Mapping[str, str], cache: str, lenien
     check(request.options)
     first = Compiler(request, cache, lenient)
     others: dict[str, Compiler] = {}
-    origins: dict[str, str] = {}
+    declared: dict[str, Companion] = {}
     everyone = [first]
     for compiler in everyone if not request.parent else ():  # a sub-agent has its parent's
         named = {SERVER + name: each for name, each in compiler.servers.items() if each.command}
         for principal, companion in (
             named | {WORKER + n: each for n, each in compiler.workers.items()}
         ).items():
+            known = declared.setdefault(principal, companion)
+            if known != companion._replace(origin=known.origin):
+                raise CapwrapError(f"{companion.origin}: {known.origin} is another of that name. Rename one")
             if principal not in others:
                 others[principal] = _companion(principal, companion, first, cache, lenient)
-                origins[principal] = companion.origin
                 if principal.startswith(SERVER):
                     others[principal].share_guards(first)
                 everyone.append(others[principal])
@@ -48,7 +50,7 @@ def compile_task(request: Request, hidden: Mapping[str, str], cache: str, lenien
     sources = flow.joined(task.sources, *(each.sources for each in companions.values()))
     remarks = [
         *task.remarks,
-        *(line for name in others for line in _remarks(companions[name], origins[name])),
+        *(line for name in others for line in _remarks(companions[name], declared[name].origin)),
     ]
     return task._replace(companions=companions, sources=sources, remarks=remarks)
 

@@ -101,3 +101,11 @@ def test_a_compiler_cannot_be_made_to_write_its_output_over_its_own_statistics(c
     assert (out / "a.o").read_text() == "object code\n"
     succeeded(crew.sh("capwrap ask compiler sysx/stat", *options, "--write", "sysx"))
     assert statistics.read_text() == "object code\n"
+
+
+@pytest.mark.parametrize(("word", "code"), [("true", 0), ("false", 125)])
+def test_two_profiles_may_declare_one_name_only_alike(crew, word, code):
+    crew.profile("inner.toml", f'[workers.x]\ncommand = ["{word}"]')
+    outer = '[workers.x]\ncommand = ["true"]\n[workers.inner]\ncommand = ["true"]\nprofile = ["inner.toml"]'
+    result = crew.sh("true", *crew.profile("outer.toml", outer))
+    assert (result.returncode, "another of that name" in result.stderr) == (code, bool(code))

@@ -238,3 +238,13 @@ def test_a_server_that_runs_from_where_the_agent_writes_is_reported(product, use
     result = user_box.sh("true", *options, "--write", ".", env=env)
     assert result.returncode == 125
     assert "mcp:sh runs from" in result.stderr
+
+
+def test_a_script_behind_a_launcher_is_given_to_the_server_and_guarded(product, user_box):
+    script = user_box.write("runner.py", RUNNER)
+    product.program("sh", "env", "A=1", "python3", script.name)
+    product.grant("tool:sh:run")
+    user_box.write("call", request("run", line="echo $A"))
+    reply = user_box.sh("echo changed >> runner.py; capwrap mcp sh < call", "--with", product.save()).stdout
+    assert text_of(json.loads(reply)) == "1\n"
+    assert script.read_text() == RUNNER

@@ -146,6 +146,8 @@ class Connection:
         family, name = _LISTED.get(message.get("method", "")), messages.member(message, "params").get("name")
         if not family or not isinstance(name, str) or self._conversation.screen.lists.offers(family, name):
             return None
+        if self._gate.barred():  # the proxy's request would repeat the client's revision, which is any text
+            return None
         standing = self._gate.standing(self._gate.resource_of(message))
         for_link = link.needs_list and family == "tools" and messages.version_of(message)
         return family if standing == "wildcard" or (standing == "named" and for_link) else None

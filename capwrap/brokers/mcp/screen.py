@@ -93,7 +93,7 @@ class Screen:
             reason = (
                 "a wildcard grants only what the server lists, and it is not in any list that could be read"
             )
-            raise gate.refusal(use.resource, reason)
+            raise gate.refusal(use.resource, gate.barred() or reason)
         gate.decide(use)
 
     def _admit_completion(self, ref: Json) -> None:
