@@ -5,6 +5,7 @@ import click
 from capwrap.authority.errors import REFUSED
 from capwrap.cli import probes
 from capwrap.cli.shared import examples, json_option, show, show_json, show_table
+from capwrap.sandbox.guarantees import GUARANTEES
 
 
 @click.command(epilog=examples("capwrap doctor", "capwrap doctor --json | jq .tier"))
@@ -18,6 +19,11 @@ def doctor(as_json: bool) -> int:
         show(f"Linux {report.kernel} on {report.machine}, Landlock ABI {report.landlock_abi}")
         show(f"Tier: {report.tier or 'none; capwrap will refuse to run commands here'}")
         show_table((("ok" if each.ok else "FAIL", each.name, each.detail) for each in report.checks), "  ")
+        for tier, cause in report.unavailable.items():
+            show(f"No {tier} tier: {cause}")
+        if report.guarantees:
+            show("Guarantees:")
+            show_table(((fate, name, GUARANTEES[name]) for name, fate in report.guarantees.items()), "  ")
         for line in report.unenforced_guards:
             show(f"Not enforced: {line}")
         for line in report.remedies:

@@ -96,9 +96,9 @@ def script(words: list[str], survey: Survey) -> list[str]:
     A launcher has words of its own before the script, as in `uv run server.py`.
     """
     operands = [word for word in words[1:] if not word.startswith("-")]
-    if operands and os.path.basename(words[0]).rstrip("0123456789.") in _LAUNCHERS:
-        if not stat.S_ISREG(survey.find(os.path.join(survey.workspace, operands[0])).mode):
-            operands = [word for word in operands if word.endswith(_SCRIPT_ENDINGS)]
+    is_launched = operands and os.path.basename(words[0]).rstrip("0123456789.") in _LAUNCHERS
+    if is_launched and not stat.S_ISREG(survey.find(os.path.join(survey.workspace, operands[0])).mode):
+        operands = [word for word in operands if word.endswith(_SCRIPT_ENDINGS)]
     first = next(iter(operands), "")
     path = os.path.join(survey.workspace, first)
     return [path] if stat.S_ISREG(survey.find(path).mode) else []

@@ -20,7 +20,7 @@ PAGES = [
     "docs/gate.md",
     "docs/delegation.md",
     "docs/labels.md",
-    *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger", "exec", "agents")),
+    *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger", "observing", "exec", "agents")),
 ]
 
 

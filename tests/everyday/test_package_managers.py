@@ -38,7 +38,7 @@ def test_uv_makes_a_venv_installs_pytest_and_keeps_its_cache(box):
     succeeded(box.sh("uv venv --offline && uv pip install --offline --no-index --find-links wheels pytest"))
     output = succeeded(box.sh('.venv/bin/pytest -q && find "$(uv cache dir)" -name _pytest'))
     assert "2 passed" in output
-    assert f"{box.home}/.cache/uv/" in output
+    assert succeeded(box.sh("printf %s ~/.cache/uv/")) in output
     assert not (box.home / ".cache").exists()
 
 
