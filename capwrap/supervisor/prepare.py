@@ -118,6 +118,8 @@ def settle(
     """Derive every state, as of now. `ends` and `limit` come from the worker above, if there is one."""
     if task.home_key != EPHEMERAL:
         task = task._replace(host=task.host._replace(home_store=f"{store.homes}/{task.home_key}/home"))
+    if limit:  # it must be able to follow the set above exactly, or end
+        task = task._replace(holds_ceiling=False)
     began, kernel = boot_time() + boot_offset, running_kernel(task.request.environ)
     ends = min(ends, began + task.ttl)
 

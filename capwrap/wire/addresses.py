@@ -1,8 +1,8 @@
 """Where operators find live sessions.
 
 A supervisor listens on an abstract socket. That leaves no file behind, whatever kills it, and belongs to the
-host's network namespace, which no sandbox shares. Any user could bind or dial such a name, so each end checks
-the other's uid.
+host's network namespace. A sandbox either has another, or has every abstract name given a prefix. Any user
+could bind or dial such a name, so each end checks the other's uid.
 """
 
 import _socket

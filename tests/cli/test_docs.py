@@ -20,6 +20,7 @@ PAGES = [
     "docs/gate.md",
     "docs/delegation.md",
     "docs/labels.md",
+    "docs/tiers.md",
     *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger", "observing", "exec", "agents")),
 ]
 

@@ -19,6 +19,7 @@ Socket = _socket.socket
 
 _MAPPED = bytes(10) + b"\xff\xff"
 _LOOPBACK = {4: bytes([127, 0, 0, 1]), 16: bytes(15) + b"\x01"}
+_DOCKERS_RESOLVER = "127.0.0.11"  # a firewall rule leads away from it, whoever listens there
 _PATIENCE = 5.0  # seconds for a handshake on loopback
 
 
@@ -68,7 +69,7 @@ class Tcp:
             return
         local = target if target.is_loopback else target.on_loopback() if _is_this_host(target) else None
         takers = _takers(local) if local else set()
-        if local and takers and takers <= self._listening:
+        if local and takers and takers <= self._listening and local.host != _DOCKERS_RESOLVER:
             _dial(sock, local)
         elif self._outward.admits(target.resource):
             self._lead_out(sock, target, target.resource)

@@ -1,0 +1,7 @@
+from pathlib import Path
+
+from capwrap.sandbox import guarantees
+
+
+def test_the_manual_has_the_table_that_the_launcher_goes_by():
+    assert guarantees.table() in (Path(__file__).parents[2] / "docs/tiers.md").read_text()
