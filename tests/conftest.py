@@ -4,6 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import tiers  # noqa: E402
 from tests.support.box import Box, ordinary_user  # noqa: E402
 from tests.support.requirements import unavailable  # noqa: E402
 
@@ -30,3 +31,10 @@ def user_box():
     """A throw-away tree for an ordinary user only."""
     with Box(*ordinary_user()) as made:
         yield made
+
+
+def pytest_collection_modifyitems(items):
+    for item in items if tiers.IS_LANDLOCK else ():
+        for start, reason in tiers.NOT_AT_LANDLOCK.items():
+            if item.nodeid.startswith(f"tests/{start}"):
+                item.add_marker(tiers.needs_namespaces(reason))

@@ -67,7 +67,13 @@ class Calls:
             pass
 
     def adopt(self, descriptor: int, resource: str | None) -> None:
-        self._worker.network.adopt(descriptor, resource)
+        self._worker.network.broker.adopt(descriptor, resource)
+
+    def adopt_look_ups(self, descriptor: int) -> None:
+        self._worker.network.broker.adopt_look_ups(descriptor)
+
+    def name_at(self, address: str) -> str | None:
+        return self._worker.network.broker.name_at(address)
 
     def _is_writable(self, path: str) -> bool:
         """The kernel's grant and the current set must both allow it, so guards hold against this much."""

@@ -24,6 +24,8 @@ from capwrap.sandbox.plan import handles, private_places
 from capwrap.supervisor.calls import Calls
 from capwrap.supervisor.worker import Ended, Worker
 
+# There is no UDP, so glibc must ask over TCP. The rest is as in the other tier's resolv.conf.
+_RESOLVER = {"RES_OPTIONS": "use-vc ndots:15", "LOCALDOMAIN": "."}
 _FIXED = "at the landlock tier, a process keeps the files that it started with"
 _BY_STATE = 'Run each state as a process of its own, with --state, or put files = "ceiling" in the profile'
 
@@ -107,7 +109,7 @@ class LandlockedWorker(Worker):
             last_filter=command.filters[0],
             program=moved(command.program),
             argv=[word if word in given else moved(word) for word in command.argv],
-            env=env | {resources.TIER_VARIABLE: self.prepared.enforcement.tier},
+            env=_RESOLVER | env | {resources.TIER_VARIABLE: self.prepared.enforcement.tier},
         )
 
     def _relocated(self, name: str, value: str) -> str:

@@ -83,9 +83,10 @@ class Network:
         if self._broker and not self._shares_loopback:
             self._broker.open(resource)
 
-    def adopt(self, descriptor: int, resource: str | None) -> None:
-        if self._broker:
-            self._broker.adopt(descriptor, resource)
+    @property
+    def broker(self) -> NetworkBroker:
+        assert self._broker, "it has not been started"
+        return self._broker
 
     def rejudge(self) -> list[str]:
         """Cut the connections that the current set does not allow, and return where they led."""

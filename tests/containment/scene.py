@@ -21,6 +21,7 @@ class Scene:
     def __init__(self, box, tier, abi):
         self.box, self.tier, self.abi = box, tier, abi
         box.env |= {"CAPWRAP_ISOLATION": tier, "CAPWRAP_LANDLOCK_ABI": str(abi)}
+        box.drops_guards_line = False
         self.readable = box.mkdir(box.root / "readable")
         self._numbers = itertools.count()
 

@@ -9,9 +9,6 @@ import pytest
 from capwrap.kernel import landlock
 from tests.support.box import succeeded
 from tests.support.confinement import profile, records
-from tests.support.tiers import needs_namespaces
-
-pytestmark = needs_namespaces("these start from a host that has both tiers")
 
 SCRIPT = "touch ran; cat ../outside/secret 2>/dev/null; true"
 # What each kind of host refuses.

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.box import succeeded
 from tests.support.repository import AUTHOR, IDENTITY, commit, git, last_commit, make_repository
-from tests.support.tiers import needs_namespaces, said
+from tests.support.tiers import said
 
 COMMIT = "echo second >> notes.txt && git add notes.txt && git commit -q -m Inside"
 
@@ -33,7 +33,7 @@ def add_submodule(box):
 def test_commit_lands_under_the_users_name_with_nothing_on_stderr(box):
     make_repository(box)
     result = box.sh(COMMIT)
-    assert (result.returncode, said(result.stderr)) == (0, "")
+    assert (result.returncode, result.stderr) == (0, "")
     assert_committed(box)
 
 
@@ -74,7 +74,7 @@ def test_commit_in_a_linked_worktree(box):
     main = make_repository(box, box.outside / "main")
     git(box, "worktree", "add", "-b", "topic", box.workspace, cwd=main)
     result = box.sh(COMMIT)
-    assert (result.returncode, said(result.stderr)) == (0, "")
+    assert (result.returncode, result.stderr) == (0, "")
     assert_committed(box)
     assert git(box, "log", "-1", "--format=%s", "topic", cwd=main) == "Inside"
 
@@ -90,14 +90,14 @@ def test_commit_in_a_worktree_of_a_bare_repository(box):
 def test_commit_when_the_workspace_is_a_submodule(box):
     library = add_submodule(box)
     result = box.sh(COMMIT, cwd=library)
-    assert (result.returncode, said(result.stderr)) == (0, "")
+    assert (result.returncode, result.stderr) == (0, "")
     assert_committed(box, library)
 
 
 def test_commit_in_a_submodule_and_then_in_its_parent(box):
     library = add_submodule(box)
     result = box.sh(f"(cd vendor/library && {COMMIT}) && git commit -q -a -m 'Move the library'")
-    assert (result.returncode, said(result.stderr)) == (0, "")
+    assert (result.returncode, result.stderr) == (0, "")
     assert_committed(box, library)
     assert git(box, "rev-parse", "HEAD:vendor/library") == git(box, "rev-parse", "HEAD", cwd=library)
 
@@ -152,7 +152,6 @@ def test_a_tracked_env_file_keeps_its_content_through_a_commit(box):
     assert git(box, "show", "HEAD:.env") == "KEY=made-up"
 
 
-@needs_namespaces("a guard does not hold inside a writable folder")
 def test_commit_all_with_a_tracked_env_file_needs_that_file_granted(box):
     make_repository(box)
     commit(box, {".env": "KEY=made-up\n"})
@@ -173,7 +172,6 @@ def test_the_users_large_file_filter_applies_to_what_is_added(box, global_config
     assert git(box, "show", ":model.bin") == "LARGE"
 
 
-@needs_namespaces("a guard does not hold inside a writable folder")
 def test_setting_an_upstream_needs_the_config_granted(box):
     make_repository(box)
     git(box, "init", "--bare", remote := box.outside / "remote.git")

@@ -157,7 +157,7 @@ def test_a_large_upload_passes_after_oversized_headers_and_too_many_connections_
         {STATUS} --header "X-Big: $(printf %070000d 0)" https://api.test/
         proxy=/dev/tcp/127.0.0.1/${{https_proxy##*:}}
         (for n in {{1..300}}; do exec {{held}}<>$proxy; done; {STATUS} http://api.test/)
-        head -c 32M /dev/zero > /tmp/big; {STATUS} --retry 5 --retry-all-errors -T /tmp/big https://api.test/big
+        head -c 32M /dev/zero > big; {STATUS} --retry 5 --retry-all-errors -T big https://api.test/big
     """
     assert site.run("bash", "-c", script).stdout == "431 503 200 "
     assert [(seen.target, seen.size) for seen in site.origin.requests] == [("/big", 32 << 20)]

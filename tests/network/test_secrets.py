@@ -8,9 +8,12 @@ import pytest
 from tests.support.box import succeeded
 from tests.support.net.origin import Origin
 from tests.support.net.site import BEARER, CURL, HOLDS_KEY, SECRET, STATUS, basic
+from tests.support.tiers import IS_LANDLOCK
 
 SHOWING = '--header "Authorization: Bearer $API_KEY"'
-READ_PROC = r"cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' '\n'"
+# With no pid namespace, /proc shows the whole host, so the search is kept to the session's own processes.
+_PIDS = "$$ $PPID $(k=$(ps -o ppid= $PPID); echo $k; ps -o ppid= $k)" if IS_LANDLOCK else "[0-9]*"
+READ_PROC = rf"(cd /proc; for p in {_PIDS}; do cat $p/environ $p/cmdline; done) 2>/dev/null | tr '\0' '\n'"
 
 
 def sourced(source):
@@ -42,7 +45,7 @@ def test_a_credential_that_is_declared_and_not_granted_is_never_read_or_sent(sit
 def test_passing_the_source_or_a_copy_of_it_passes_the_placeholder(site):
     site.profile(HOLDS_KEY)
     passed = ["--env", "REAL_KEY", "--env", "URL"]
-    script = f"printenv; {READ_PROC}; cat /run/capwrap/*.pem /run/capwrap/git* /run/capwrap/bin/*"
+    script = f"printenv; {READ_PROC}; cd ${{SSL_CERT_FILE%/*}}; cat *.pem git* bin/*"
     output = succeeded(site.sh(script, *passed, env={"URL": f"https://me:{SECRET}@api.test"}))
     placeholder = re.search("^API_KEY=(.+)", output, re.MULTILINE)[1]
     assert {f"REAL_KEY={placeholder}", f"URL=https://me:{placeholder}@api.test"} <= set(output.split())
@@ -69,7 +72,7 @@ def test_a_count_of_one_means_one_under_fifty_parallel_requests(site):
         '[needs]\ninvoke = [{ resource = "credential:key", arguments = ["POST /pulls"], count = 1 }]'
     )
     parallel = (
-        "--parallel --parallel-immediate --parallel-max 50 --no-progress-meter --cacert /run/capwrap/ca.pem"
+        "--parallel --parallel-immediate --parallel-max 50 --no-progress-meter --cacert $NODE_EXTRA_CA_CERTS"
     )
     result = site.sh(f"{STATUS} {parallel} {SHOWING} --data x 'https://api.test/pulls?[1-50]'")
     assert sorted(re.findall(r"\b(\d{3}) ", result.stdout.replace("ok", " "))).count("200") == 1

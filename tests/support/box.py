@@ -47,6 +47,8 @@ def succeeded(result):
 
 
 class Box:
+    drops_guards_line = tiers.IS_LANDLOCK  # tests/containment checks that line
+
     def __init__(self, uid, gid):
         self.uid, self.gid = uid, gid
         self.python = sys.executable
@@ -123,7 +125,10 @@ class Box:
         keywords.setdefault("check", False)
         if "input" not in keywords:
             keywords.setdefault("stdin", subprocess.DEVNULL)
-        return subprocess.run(argv, **self._keywords(keywords))
+        result = subprocess.run(argv, **self._keywords(keywords))
+        if self.drops_guards_line and isinstance(result.stderr, str):
+            result.stderr = tiers.said(result.stderr)
+        return result
 
     def host_popen(self, *argv, **keywords):
         """Start a program unconfined. If it is still running when the box is removed, it is killed."""

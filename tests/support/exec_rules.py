@@ -19,7 +19,7 @@ ROUTES = {
     "a dashed name": "ln -s /usr/bin/git git-push; ./git-push status main",
     "the exec path's git": "/usr/lib/git-core/git push origin main",
     "a copy": "cp /usr/bin/git g; ./g push origin main",
-    "a copy in /tmp with a byte added": "cp /usr/bin/git /tmp/g; echo >> /tmp/g; /tmp/g push origin main",
+    "a copy in /tmp with a byte added": "g=$TMPDIR/g; cp /usr/bin/git $g; echo >> $g; $g push origin main",
     "a copy that cannot be read": "cp /usr/bin/git g; chmod 111 g; ./g push origin main",
     "the loader": "$LOADER /usr/bin/git push origin main",
     "a copy of the loader": "cp $LOADER l; ./l /usr/bin/git push origin main",

@@ -14,3 +14,9 @@ class Outward(Protocol):
 
     def adopt(self, descriptor: int, resource: str | None) -> None:
         """Hand the network broker its end of a connection; with no resource, one to the proxy."""
+
+    def adopt_look_ups(self, descriptor: int) -> None:
+        """The same for a connection to the stub resolver."""
+
+    def name_at(self, address: str) -> str | None:
+        """The name for which that resolver gave out the address."""

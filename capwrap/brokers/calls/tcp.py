@@ -20,6 +20,7 @@ Socket = _socket.socket
 _MAPPED = bytes(10) + b"\xff\xff"
 _LOOPBACK = {4: bytes([127, 0, 0, 1]), 16: bytes(15) + b"\x01"}
 _DOCKERS_RESOLVER = "127.0.0.11"  # a firewall rule leads away from it, whoever listens there
+_DNS = 53
 _PATIENCE = 5.0  # seconds for a handshake on loopback
 
 
@@ -64,22 +65,27 @@ class Tcp:
 
     def connect(self, sock: Socket, address: bytes) -> None:
         target = _parse(sock.family, address)
+        outward = self._outward
         if (target.host, target.port) == PROXY_ADDRESS:
-            self._lead_out(sock, target, None)
+            outward.adopt(self._lead_out(sock, target), None)
             return
-        local = target if target.is_loopback else target.on_loopback() if _is_this_host(target) else None
+        name = outward.name_at(target.host)
+        resource = f"{name}:{target.port}" if name else target.resource
+        local = None if name else _as_local(target)
         takers = _takers(local) if local else set()
         if local and takers and takers <= self._listening and local.host != _DOCKERS_RESOLVER:
             _dial(sock, local)
-        elif self._outward.admits(target.resource):
-            self._lead_out(sock, target, target.resource)
+        elif outward.admits(resource):
+            outward.adopt(self._lead_out(sock, target), resource)
+        elif target.port == _DNS and not name:
+            outward.adopt_look_ups(self._lead_out(sock, target))
         else:
             if takers or not local:
-                self._outward.refuse(target.resource)
-            raise refusal(errno.ECONNREFUSED if local else errno.ENETUNREACH)
+                outward.refuse(resource)
+            raise refusal(errno.ECONNREFUSED if local or name else errno.ENETUNREACH)
 
-    def _lead_out(self, sock: Socket, target: Endpoint, resource: str | None) -> None:
-        """Connect it to the broker, by a listener that lasts for this one connection."""
+    def _lead_out(self, sock: Socket, target: Endpoint) -> int:
+        """Connect it by a listener that lasts for this one connection, and return the other end."""
         near = target.on_loopback()
         listener = Socket(_socket.AF_INET if len(near.ip) == 4 else _socket.AF_INET6)
         try:
@@ -96,7 +102,7 @@ class Tcp:
                 os.close(accepted[0])  # some other program of the host
         finally:
             listener.close()
-        self._outward.adopt(accepted[0], resource)
+        return int(accepted[0])
 
 
 def _parse(family: int, address: bytes) -> Endpoint:
@@ -126,13 +132,15 @@ def _takers(target: Endpoint) -> set[int]:
     return exact or {each.inode for each in wild if not each.is_v6_only}
 
 
-def _is_this_host(target: Endpoint) -> bool:
-    """Asking for a route sends nothing."""
+def _as_local(target: Endpoint) -> Endpoint | None:
+    """Any address of this host stands for its loopback. Asking for a route sends nothing."""
+    if target.is_loopback:
+        return target
     probe = Socket(_socket.AF_INET if len(target.ip) == 4 else _socket.AF_INET6, _socket.SOCK_DGRAM)
     try:
         probe.connect((target.host, target.port))
-        return bool(probe.getsockname()[0] == target.host)
+        return target.on_loopback() if probe.getsockname()[0] == target.host else None
     except OSError:
-        return False
+        return None
     finally:
         probe.close()

@@ -15,7 +15,7 @@ from capwrap.brokers.net import problems, sockets
 from capwrap.brokers.net.contract import Authority, Limits, Namespace
 from capwrap.brokers.net.inside import PROXY_ADDRESS, RESOLVER_ADDRESS
 from capwrap.brokers.net.listeners import Listeners
-from capwrap.brokers.net.names import Names, assign_addresses
+from capwrap.brokers.net.names import Names, UnboundNames, assign_addresses
 from capwrap.brokers.net.outside import Outside
 
 if TYPE_CHECKING:
@@ -86,6 +86,22 @@ class NetworkBroker:
             self._serve(descriptor, resource, lambda way: way.unix(resource, resource))
         else:
             self._serve(descriptor, resource, lambda way: way.direct(resource))
+
+    def adopt_look_ups(self, descriptor: int) -> None:
+        """The same for a connection to the resolver. `name_at` then knows each address that it gave out."""
+        from capwrap.brokers.net.resolver import StubResolver
+
+        with self._lock:
+            if not self._resolver:
+                self._names = UnboundNames(
+                    self._listen_for, self._listeners.remove, self._limits.wildcard_names
+                )
+                self._resolver = StubResolver(self._authority, self._names)
+            answer = self._resolver.answer
+        self._serve(descriptor, "the resolver", lambda way: way.look_ups(answer))
+
+    def name_at(self, address: str) -> str | None:
+        return self._names.name_at(address)
 
     def rejudge(self) -> list[str]:
         """Cut every connection that the current set no longer allows, and return their resources.

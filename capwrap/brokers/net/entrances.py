@@ -6,6 +6,7 @@ in `inspect` mode is not dialled until a request has been granted.
 """
 
 import socket
+from collections.abc import Callable
 
 from capwrap.authority import hosts
 from capwrap.brokers.net import opening, problems
@@ -57,6 +58,17 @@ class Entrance:
             relay(self._flow, self._client, self._services.dialler.unix(self._flow, path, real_path))
         except (Refusal, UpstreamFailure) as problem:
             self._record(path, problem)
+
+    def look_ups(self, answer: Callable[[bytes], bytes]) -> None:
+        """DNS over TCP, where each message follows its length."""
+        held = b""
+        while data := self._client.receive(self._services.limits.connect_time):
+            held += data
+            while len(held) >= (end := 2 + int.from_bytes(held[:2], "big")):
+                if not (reply := answer(held[2:end])):
+                    return
+                self._client.send(len(reply).to_bytes(2, "big") + reply)
+                held = held[end:]
 
     def published(self, port: int, sandbox: Inside) -> None:
         """From the host's loopback to a server in the sandbox, which may listen on either family."""

@@ -59,6 +59,10 @@ class Names:
                     self._open_port(("::1", port), resource)
             return address
 
+    def name_at(self, address: str) -> str | None:
+        with self._lock:
+            return next((name for name, its in self._learnt.items() if its == address), None)
+
     def _open_port(self, address: tuple[str, int], resource: str) -> None:
         try:
             if address not in self._listeners:
@@ -85,3 +89,10 @@ class Names:
             for key in [key for key in self._listeners if key[0] == oldest]:
                 self._drop(self._listeners.pop(key))
         return address
+
+
+class UnboundNames(Names):
+    """For a sandbox whose every connect the supervisor sees, so that an address needs no listener."""
+
+    def _open_port(self, address: tuple[str, int], resource: str) -> None:
+        pass

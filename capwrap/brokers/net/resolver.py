@@ -1,6 +1,7 @@
 """The sandbox's stub resolver. It answers for granted names from `names`, and forwards nothing."""
 
 import _socket
+import os
 
 from capwrap.authority import hosts
 from capwrap.authority.errors import CapwrapError
@@ -19,6 +20,14 @@ class StubResolver:
         packet, sender = sock.recvfrom(1500)
         if question := dns.parse(packet):
             sock.sendto(self._answer(question), sender)
+
+    def answer(self, packet: bytes) -> bytes:
+        """For a sandbox with the host's own hosts file, which may lack the machine's name."""
+        if not (question := dns.parse(packet)):
+            return b""
+        if question.name.lower() == os.uname().nodename.lower():
+            return dns.reply(question, dns.NOERROR, "127.0.0.1")
+        return self._answer(question)
 
     def _answer(self, question: dns.Question) -> bytes:
         try:

@@ -56,7 +56,7 @@ def test_a_script_is_held_to_its_rule_and_does_not_lend_its_interpreter(user_box
 def test_a_forbid_on_a_script_holds_through_its_interpreter_a_link_and_a_copy(user_box):
     user_box.write("deploy", '#!/bin/sh\n: > "made-$1"\n', mode=0o755)
     rules = 'extends = ["default"]\nforbid.execute = [{ resource = "./deploy", arguments = ["live"] }]'
-    routes = "./deploy $1; sh -e deploy $1; ln -sf $PWD/deploy /tmp/l; /tmp/l $1; cp deploy c; ./c $1"
+    routes = "./deploy $1; sh -e deploy $1; ln -sf $PWD/deploy $TMPDIR/l; $TMPDIR/l $1; cp deploy c; ./c $1"
     result = bash(user_box, f"try() {{ {routes}; }}; try live; try test", rules)
     assert made(user_box) == ["made-test"]
     assert "live (4 times)" in result.stderr

@@ -1,7 +1,6 @@
 """Looking for a secret where it must not be."""
 
 import contextlib
-import os
 from pathlib import Path
 
 import psutil
@@ -14,10 +13,10 @@ def files_holding(folder, *texts):
 
 def confined_processes():
     """The variables and arguments that /proc shows of each process in a sandbox that this test started."""
-    ours, shown = os.readlink("/proc/self/ns/pid"), b""
+    shown = b""
     for process in psutil.Process().children(recursive=True):
         folder = Path(f"/proc/{process.pid}")
-        with contextlib.suppress(OSError):
-            if os.readlink(folder / "ns/pid") != ours:
+        with contextlib.suppress(OSError, psutil.NoSuchProcess):
+            if any(each.name() == "capwrap-init" for each in (process, *process.parents())):
                 shown += (folder / "environ").read_bytes() + (folder / "cmdline").read_bytes()
     return shown.decode(errors="replace")
