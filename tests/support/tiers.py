@@ -30,6 +30,7 @@ NOT_AT_LANDLOCK = {
     "everyday/test_git.py::test_commit_all_with_a_tracked_env_file": _GUARD,
     "everyday/test_git.py::test_setting_an_upstream": _GUARD,
     "lifecycle/": _FIXED,
+    "network/test_clients.py::test_git_over_ssh": "ssh takes its home from the host's /etc/passwd",
     "network/test_secrets.py::test_a_readable_file_that_holds": _FORBID,
     "network/test_secrets.py::test_a_source_command_runs_outside": _GUARD,
     "network/test_secrets.py::test_a_source_file_is_hidden": _FORBID,
