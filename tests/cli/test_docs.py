@@ -21,7 +21,10 @@ PAGES = [
     "docs/delegation.md",
     "docs/labels.md",
     "docs/tiers.md",
-    *(f"docs/{name}.md" for name in ("commands", "profiles", "python", "ledger", "observing", "exec", "agents")),
+    *(
+        f"docs/{name}.md"
+        for name in ("commands", "profiles", "python", "ledger", "observing", "exec", "agents")
+    ),
 ]
 
 
