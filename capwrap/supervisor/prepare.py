@@ -14,12 +14,12 @@ from capwrap.authority.hints import NamedTuple
 from capwrap.authority.lifecycle import Standing
 from capwrap.authority.mediator import Mediator
 from capwrap.authority.policy import Policy
-from capwrap.authority.resources import FILE_ACTIONS, is_path, lineage
+from capwrap.authority.resources import FILE_ACTIONS, is_path, lineage, within
 from capwrap.authority.workflow import WorkflowState
 from capwrap.kernel.events import boot_time
 from capwrap.profile import isolation
 from capwrap.profile.environment import users_home
-from capwrap.profile.task import Request, Task, compile_task
+from capwrap.profile.task import SERVER, Request, Task, compile_task
 from capwrap.sandbox.enforcement import LANDLOCK, NAMESPACES, Enforcement, enforcement, running_kernel
 
 EPHEMERAL = "ephemeral"
@@ -82,7 +82,7 @@ def prepare(request: Request, lenient: bool = False, hindrance: Callable[[], str
 
             declared(each)
     prepared = settle(_at_its_tier(task, hindrance), store, time.time() - boot_time())
-    guards = (*prepared.enforcement.unenforced_guards, *_importable(prepared))
+    guards = (*prepared.enforcement.unenforced_guards, *_importable(prepared), *_replaceable(prepared))
     return prepared._replace(enforcement=prepared.enforcement._replace(unenforced_guards=guards))
 
 
@@ -94,6 +94,25 @@ def _importable(prepared: Prepared) -> Iterator[str]:
                 f"capwrap's own install: its Python imports from {path}, which the command can write. "
                 "Give capwrap an environment of its own, as pipx does, and leave that folder off PYTHONPATH"
             )
+
+
+def _replaceable(prepared: Prepared) -> Iterator[str]:
+    """Whoever can write a server's installation, or a folder before it on PATH, gets its keys and grants."""
+    for name, server in prepared.task.companions.items():
+        if not (name.startswith(SERVER) and server.program):
+            continue
+        searched = [] if "/" in server.request.argv[0] else server.env["PATH"].split(":")
+        folders = [os.path.realpath(os.path.join(server.host.workspace, each)) for each in searched]
+        own = os.path.realpath(os.path.dirname(server.program))
+        earlier = folders[: folders.index(own)] if own in folders else []
+        installed = [tree for tree in server.host.libraries if within(own, tree)]
+        for path in (*installed, *earlier):
+            if any(policy.allows("write", path) for policy in prepared.ceiling):
+                yield (
+                    f"the guard on a server's program: {name} runs from {path}, which the command can write. "
+                    "Install the server elsewhere and give its full path, or forbid write of that folder"
+                )
+                break
 
 
 def _at_its_tier(task: Task, hindrance: Callable[[], str]) -> Task:
@@ -118,6 +137,8 @@ def settle(
     """Derive every state, as of now. `ends` and `limit` come from the worker above, if there is one."""
     if task.home_key != EPHEMERAL:
         task = task._replace(host=task.host._replace(home_store=f"{store.homes}/{task.home_key}/home"))
+    if limit:  # it must be able to follow the set above exactly, or end
+        task = task._replace(holds_ceiling=False)
     began, kernel = boot_time() + boot_offset, running_kernel(task.request.environ)
     ends = min(ends, began + task.ttl)
 
