@@ -18,7 +18,7 @@ import tempfile
 import textwrap
 from pathlib import Path
 
-from tests.support import tiers
+from tests.support import container, tiers
 from tests.support.confinement import eventually
 from tests.support.requirements import SEARCH_PATH
 
@@ -31,8 +31,8 @@ ORDINARY_ACCOUNT = "games"
 
 
 def ordinary_user():
-    """Return the (uid, gid) that stands for a user without privilege."""
-    if os.geteuid() != 0:
+    """Return the (uid, gid) that stands for a user without privilege. A container has only its own user."""
+    if os.geteuid() != 0 or container.KIND:
         return os.geteuid(), os.getegid()
     account = pwd.getpwnam(ORDINARY_ACCOUNT)
     return account.pw_uid, account.pw_gid

@@ -71,22 +71,20 @@ class LoopbackNamespace:
 class ContainerLoopback:
     """The container's own namespace, where no other can be made."""
 
-    def __init__(self, identity: tuple[int, int]) -> None:
+    def __init__(self) -> None:
         if socket.if_nameindex() != [(1, "lo")]:
             raise RuntimeError("the container has a network besides loopback")
-        self.uid, self.gid = identity
 
     def listen(self, port: int = 0) -> socket.socket:
         return socket.create_server(("127.0.0.1", port))
 
     def wrap(self, argv: Sequence[str | Path]) -> list[str]:
-        become = ["setpriv", f"--reuid={self.uid}", f"--regid={self.gid}", "--clear-groups", "--"]
-        return [*(become if self.uid != os.geteuid() else []), *map(str, argv)]
+        return [*map(str, argv)]
 
 
 def loopback_only(
     identity: tuple[int, int],
 ) -> contextlib.AbstractContextManager[LoopbackNamespace | ContainerLoopback]:
     if container.KIND:
-        return contextlib.nullcontext(ContainerLoopback(identity))
+        return contextlib.nullcontext(ContainerLoopback())
     return LoopbackNamespace(identity)
