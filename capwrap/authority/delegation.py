@@ -22,7 +22,12 @@ def passable(state: WorkflowState) -> WorkflowState:
 
 def confined(state: WorkflowState, limit: WorkflowState, peer: bool) -> WorkflowState:
     """A peer keeps what it needs to run at all, and may pass a request on: the chain goes with it."""
-    own = [need for need in state.needs if peer and (need.runtime or need.resource.startswith(WORKER))]
+    ruled = {
+        need.resource
+        for need in limit.needs
+        if need.action == "execute" and need.bounded and not need.built_in
+    }
+    own = [need for need in state.needs if peer and _is_a_peers_own(need, ruled)]
     asked = [need for need in state.needs if need not in own]
     shared = [each for need, held in _pairs(asked, limit.needs) for each in _intersection(need, held)]
     return state._replace(needs=(*own, *shared), forbids=state.forbids + _frozen(limit))
@@ -46,6 +51,13 @@ def with_clearances(asked: Sequence[Need], limit: WorkflowState) -> list[Need]:
     for need, held in _pairs(asked, limit.needs):
         labels.setdefault(id(need), set()).update(held.labels)
     return [need._replace(labels=need.labels or tuple(sorted(labels.get(id(need), ())))) for need in asked]
+
+
+def _is_a_peers_own(need: Need, ruled: set[str]) -> bool:
+    """Of programs, only its own command; and not even that where the originator has a rule on it."""
+    if need.action == "execute":
+        return need.runtime and need.launches and need.resource not in ruled
+    return need.runtime or need.resource.startswith(WORKER)
 
 
 def _frozen(limit: WorkflowState) -> tuple[Forbid, ...]:

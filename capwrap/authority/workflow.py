@@ -18,6 +18,7 @@ class Need(NamedTuple):
     delegable: bool = False
     runtime: bool = False  # a program needs it in order to run at all, so it may always be passed on
     labels: tuple[str, ...] = ()  # the data that may reach it
+    launches: bool = False  # it is the worker's own command, or `capwrap`
 
     @property
     def bounded(self) -> bool:

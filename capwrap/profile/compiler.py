@@ -61,7 +61,7 @@ class Compiler:
         self.workers = {each.name: each for profile in self._profiles for each in profile.workers}
 
     def share_guards(self, client: "Compiler") -> None:
-        """A server writes and reads what its client tells it to, so the client's guards bind it too."""
+        """A server writes and reads what its client tells it to, so the client's rules guard it too."""
         self._guarding = [*self._profiles, *(each for each in client._profiles if each not in self._profiles)]
 
     def law(self) -> dict[str, str]:
@@ -213,9 +213,10 @@ class Compiler:
 
     def _guards(self, resolver: Resolver, law: Mapping[str, str]) -> list[Forbid]:
         protections = resolver.protections
-        guards = resolver.each(
-            protections.guards, (entry for each in self._guarding for entry in each.guards)
-        )
+        entries = [entry for each in self._guarding for entry in each.guards]
+        lent = (entry for each in self._guarding[len(self._profiles) :] for entry in each.forbids)
+        entries += [entry for entry in lent if entry.action in ("read", "write")]
+        guards = resolver.each(protections.guards, entries)
         law = {**dict.fromkeys(installation.own_paths(), "capwrap's own install"), **law}
         return guards + [rule for path in law for rule in protections.guard("write", path, law[path])]
 

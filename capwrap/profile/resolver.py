@@ -13,6 +13,7 @@ from capwrap.profile.schema import BUILT_IN, Entry
 
 _Rule = TypeVar("_Rule")
 _OF_THE_WORKSPACE = (".", "@git")
+_LAUNCHED = ("@command", "@installation", "@capwrap")
 _SELF_CONTAINED = ("private:", "tool:harness:")  # these reach nothing that another sandbox has
 
 
@@ -52,6 +53,7 @@ class Resolver:
                 delegable=entry.delegable,
                 runtime=runtime or need.resource.startswith(_SELF_CONTAINED),
                 labels=entry.labels,
+                launches=entry.resource in _LAUNCHED,
             )
             for need in (self.grants if is_file else self.reach).needs(entry)
             if need.arguments != ()  # filled from an empty list, it allows nothing

@@ -109,3 +109,17 @@ def test_two_profiles_may_declare_one_name_only_alike(crew, word, code):
     outer = '[workers.x]\ncommand = ["true"]\n[workers.inner]\ncommand = ["true"]\nprofile = ["inner.toml"]'
     result = crew.sh("true", *crew.profile("outer.toml", outer))
     assert (result.returncode, "another of that name" in result.stderr) == (code, bool(code))
+
+
+@pytest.mark.parametrize("command", ['["touch"]', '["sh", "-c", "touch $0"]'])
+def test_a_peer_runs_a_program_only_as_the_originators_rule_allows(crew, command):
+    crew.profile("toucher.toml", '[needs]\nwrite = ["."]')
+    rules = f"""
+        needs.write = ["."]
+        needs.invoke = ["worker:toucher"]
+        needs.execute = [{{ resource = "touch", arguments = ["allowed"] }}]
+        workers.toucher = {{ command = {command}, profile = ["toucher.toml"] }}
+    """
+    crew.box.write("rules.toml", rules)
+    crew.sh("capwrap ask toucher refused; capwrap ask toucher allowed", "-p", "rules.toml")
+    assert [(crew.box.workspace / name).exists() for name in ("refused", "allowed")] == [False, True]

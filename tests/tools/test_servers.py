@@ -222,8 +222,10 @@ def test_the_agents_guards_bind_a_server_until_its_profile_names_the_path(produc
     script = user_box.write("runner.py", RUNNER).name
     product.program("sh", "python3", script, read=[".env.server"], write=["."])
     product.grant("tool:sh:run")
-    line = "cat .env .env.server; touch .git/hooks/pre-commit made"
-    assert text_of(product.connect("sh", "-p", "default").call("run", line=line)) == "named\n"
+    user_box.write("forbidden", "forbidden\n")
+    user_box.write("agent.toml", 'extends = ["default"]\nforbid.read = ["forbidden"]')
+    line = "cat .env forbidden .env.server; touch .git/hooks/pre-commit made"
+    assert text_of(product.connect("sh", "-p", "agent.toml").call("run", line=line)) == "named\n"
     assert (user_box.workspace / "made").exists()
     assert not (user_box.workspace / ".git/hooks/pre-commit").exists()
 
