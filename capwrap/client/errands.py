@@ -66,6 +66,11 @@ def mcp(server: str) -> int:
 
 
 def open_once(path: str, mode: str, command: list[str]) -> int:
+    from shutil import which
+
+    if command and not (os.path.exists(command[0]) if "/" in command[0] else which(command[0])):
+        say(f"{command[0]}: No such file or directory")  # before a use is spent, or the file emptied
+        return NOT_FOUND
     channel, number = calls.as_agent(), 0 if mode == "read" else 1
     _, (fd,) = calls.exchange(
         channel, "open", {"action": "write" if number else "read", "resource": path, "cwd": cwd()}

@@ -156,3 +156,10 @@ def test_the_exit_advises_only_what_no_later_grant_cured(live):
     result, said = session.finish()
     assert [each["allow"] for each in result["denials"]] == ["--read docs/b.md", None]
     assert ("docs/b.md" in said, "docs/a.md" in said) == (True, False)
+
+
+def test_a_command_that_is_not_found_neither_spends_a_use_nor_empties_the_file(live, user_box):
+    session = live('needs.write = [{ resource = "docs/a.md", count = 1 }]\n')
+    assert "No such file" in session.fails("capwrap open --write docs/a.md -- mistyped")
+    session.ok("capwrap open --append docs/a.md -- echo more")
+    assert (user_box.workspace / "docs/a.md").read_text() == "text of docs/a.md\nmore\n"
