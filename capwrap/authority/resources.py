@@ -91,10 +91,11 @@ def lineage(resource: str) -> list[str]:
 
 def nearest(path: str, trees: Container[str]) -> str | None:
     """The closest of `trees` that is `path` or lies above it."""
-    for above in lineage(path):
-        if above in trees:
-            return above
-    return None
+    while path not in trees:
+        if path[:1] != "/" or path == "/":
+            return None
+        path = path.rpartition("/")[0] or "/"
+    return path
 
 
 def unannexed(path: str) -> str:

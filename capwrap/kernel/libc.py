@@ -2,8 +2,11 @@
 
 import ctypes
 import os
+import struct
+import sys
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_long, _ENCODING = ctypes.c_long, sys.getfilesystemencoding()
 
 # From 424 on, every architecture uses the same numbers. Older C libraries have no wrapper for these.
 _NUMBERS = {
@@ -29,15 +32,15 @@ _NUMBERS = {
 def call(name: str, *arguments: object, on: str = "") -> int:
     """Call `name`. Integers are passed at full width, and text as a file name's bytes."""
     values = [
-        ctypes.c_long(value)
+        _long(value)
         if isinstance(value, int)
-        else os.fsencode(value)
+        else value.encode(_ENCODING, "surrogateescape")
         if isinstance(value, str)
         else value
         for value in arguments
     ]
     if name in _NUMBERS:
-        result: int = _libc.syscall(ctypes.c_long(_NUMBERS[name]), *values)
+        result: int = _libc.syscall(_long(_NUMBERS[name]), *values)
     else:
         result = getattr(_libc, name)(*values)
     if result == -1:
@@ -48,4 +51,4 @@ def call(name: str, *arguments: object, on: str = "") -> int:
 
 def words(*values: int) -> bytes:
     """A C struct of 64-bit fields. Both supported architectures are little-endian."""
-    return b"".join(value.to_bytes(8, "little") for value in values)
+    return struct.pack("Q" * len(values), *values)

@@ -37,7 +37,8 @@ def keys(template: str) -> list[str]:
 
 def fill(template: str, parameters: Parameters, quote: Callable[[str], str] = str) -> list[str]:
     """One text for each combination of values, with `quote` applied to the values alone."""
-    parts = split(template)
+    if len(parts := split(template)) == 1:
+        return parts
     names, count = list(dict.fromkeys(parts[1::2])), 1
     for name in names:
         if name not in parameters:

@@ -6,11 +6,13 @@ import os
 from collections.abc import Callable
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import Any
+from capwrap.authority.hints import TYPE_CHECKING, Any
 from capwrap.kernel import events
-from capwrap.sandbox import keeper
-from capwrap.sandbox.layout import Plan
+from capwrap.kernel import signals as signal
 from capwrap.sandbox.link import Command, Link
+
+if TYPE_CHECKING:
+    from capwrap.sandbox.layout import Plan
 
 Event = tuple[str, dict[str, Any]]
 
@@ -71,7 +73,7 @@ class Sandbox:
         self._init = -1  # a pidfd
         self.pid = spawn([keepers_end, for_brokers[1], *to_init]) if spawn else os.fork()
         if self.pid == 0:
-            keeper.main(keepers_end, for_brokers[1], *to_init)
+            _become_keeper(keepers_end, for_brokers[1], *to_init)
         self.namespace = Namespace(for_brokers[0])
         for link in (keepers_end, for_brokers[1], *to_init):
             link.close()
@@ -79,7 +81,7 @@ class Sandbox:
     def fileno(self) -> int:
         return self._link.fileno()
 
-    def apply(self, plan: Plan) -> list[dict[str, Any]]:
+    def apply(self, plan: "Plan") -> list[dict[str, Any]]:
         """Return once the mounts hold `plan` and nothing else, with each process that had to be ended."""
         self._link.send("apply", plan.to_dict())
         ended = []
@@ -138,3 +140,14 @@ class Sandbox:
         if kind == "failed":
             raise CapwrapError(body["message"])
         return kind, body
+
+
+def _become_keeper(*links: Link) -> None:
+    """Its modules are imported after the fork, so that the supervisor imports its own meanwhile."""
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGSYS + 1))
+        from capwrap.sandbox import keeper
+
+        keeper.main(*links)
+    finally:
+        os._exit(1)

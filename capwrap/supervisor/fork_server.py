@@ -1,9 +1,11 @@
 """The fork server: forks a supervisor for each session that a Python program starts.
 
 The program itself may have threads, secrets and gigabytes, so it never forks. This process has one thread and
-an empty environment, learns nothing about any session, and exits when the program's socket closes.
+an empty environment, learns nothing about any session, and exits when the program's socket closes. It keeps
+one supervisor spare, so that a session need not wait for three forks and six namespaces.
 """
 
+import gc
 import os
 from typing import NoReturn
 
@@ -11,14 +13,19 @@ from capwrap.kernel import process
 from capwrap.kernel import signals as signal
 from capwrap.profile.options import Options
 from capwrap.supervisor.lifetime import conduct
-from capwrap.supervisor.owner import Owner, fork_sandbox
+from capwrap.supervisor.owner import Owner
+from capwrap.supervisor.spare import await_session
+from capwrap.sandbox.sandbox import Sandbox
 from capwrap.supervisor.supervisor import Supervisor
 from capwrap.wire import messages
 from capwrap.wire.channel import Channel
 
+_FOR_EVERY_SESSION = ("tomllib", "capwrap.sandbox.keeper")  # imported once here, where a launch is lazy
+
 
 def main(fd: int) -> NoReturn:
-    import tomllib  # noqa: F401 - once here, instead of in every supervisor
+    for name in _FOR_EVERY_SESSION:
+        __import__(name)
 
     if os.fork():  # so that the program has no child that its own wait() could trip over
         os._exit(0)
@@ -27,34 +34,60 @@ def main(fd: int) -> NoReturn:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     process.set_name("capwrap-server")
     caller = Channel(fd, messages.SERVER, messages.CALLER)
+    gc.freeze()  # or a collection in a supervisor would copy every page that it shares with this process
+    spare = None
     while message := caller.receive():
+        if not _hand_over(message[2], spare):
+            _hand_over(message[2], _fork_spare())  # if that fails too, the program sees its socket close
         for session in message[2]:
-            try:
-                if os.fork() == 0:
-                    caller.close()
-                    _supervise(Channel(session, messages.SUPERVISOR, messages.CALLER))
-            except OSError:  # the program sees its socket close
-                pass
             os.close(session)
+        spare = _fork_spare()
     os._exit(0)
 
 
-def _supervise(caller: Channel) -> NoReturn:
+def _hand_over(session: list[int], spare: Channel | None) -> bool:
+    if not spare:
+        return False
     try:
-        process.set_name("capwrap")
-        sandbox = fork_sandbox()  # before the request is read: it holds the program's environment
-        if message := caller.receive():
-            _, body, (*stdio, workspace) = message
-            os.fchdir(workspace)
-            os.close(workspace)
-            os.umask(body["umask"])
-            owner = _Program(stdio, body["umask"], caller)
-            outcome = conduct(sandbox, Options(**body["options"]), body["argv"], body["environ"], owner)
-            if outcome.error and owner.is_running:
-                owner.say(outcome.error)
-            caller.send("finished" if owner.is_running else "refused", outcome._asdict())
+        return spare.send("fork", {}, session)
+    except OSError:
+        return False
+    finally:
+        spare.close()
+
+
+def _fork_spare() -> Channel | None:
+    try:
+        ours, theirs = Channel.pair(messages.CALLER, messages.SERVER)
+        if os.fork() == 0:
+            _serve_one(theirs)
+    except OSError:
+        return None
+    theirs.close()
+    return ours
+
+
+def _serve_one(server: Channel) -> NoReturn:
+    try:
+        process.close_all_but([0, 1, 2, server.fileno()])
+        # The sandbox is forked before the request is read, which holds the program's environment.
+        if given := await_session(server):
+            _supervise(given[0], Channel(given[1], messages.SUPERVISOR, messages.CALLER))
     finally:
         os._exit(0)
+
+
+def _supervise(sandbox: Sandbox, caller: Channel) -> None:
+    if message := caller.receive():
+        _, body, (*stdio, workspace) = message
+        os.fchdir(workspace)
+        os.close(workspace)
+        os.umask(body["umask"])
+        owner = _Program(stdio, body["umask"], caller)
+        outcome = conduct(sandbox, Options(**body["options"]), body["argv"], body["environ"], owner)
+        if outcome.error and owner.is_running:
+            owner.say(outcome.error)
+        caller.send("finished" if owner.is_running else "refused", outcome._asdict())
 
 
 class _Program(Owner):
