@@ -18,7 +18,9 @@ class Timing(NamedTuple):
     third_quartile: float
 
 
-def interleave(cases: Mapping[str, Callable[[], object]], rounds: int, warm_up: int = 3) -> dict[str, Timing]:
+def interleave(
+    cases: Mapping[str, Callable[[], object]], rounds: int, warm_up: int = 3, pause: float = 0
+) -> dict[str, Timing]:
     """Call each case once a round, so that a change in the machine's load falls on all alike.
 
     The order is shuffled, since a case can leave the kernel work (freeing namespaces) that slows the next.
@@ -27,6 +29,7 @@ def interleave(cases: Mapping[str, Callable[[], object]], rounds: int, warm_up: 
     order = random.Random(0)
     for _ in range(warm_up + rounds):
         for name in order.sample(list(cases), len(cases)):
+            time.sleep(pause)
             started = time.perf_counter()
             cases[name]()
             samples[name].append((time.perf_counter() - started) * 1000)

@@ -12,11 +12,19 @@ import capwrap
 from comparison import Row, launcher, srt
 
 FOLDERS = 100_000
+PAUSE = 0.02  # seconds
 # The same namespaces and a like root, with no policy, Landlock, seccomp or ledger.
 BUBBLEWRAP = (
     "bwrap --unshare-all --die-with-parent --ro-bind /usr /usr --ro-bind-try /bin /bin "
     "--ro-bind-try /lib /lib --ro-bind-try /lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp"
 )
+# The `capwrap` command as older releases of pip write it.
+OLD_SCRIPT = """
+import re, sys
+from capwrap.cli.main import main
+sys.argv[0] = re.sub(r"(-script\\.pyw|\\.exe)?$", "", sys.argv[0])
+main()
+"""
 SANDLOCK = """
 from sandlock import Sandbox
 readable = ["/usr", "/lib", "/lib64", "/bin", "/etc"]
@@ -49,23 +57,21 @@ def _cold(root: Path, rounds: int) -> Iterator[Row]:
     own = {
         "python": launcher(sys.executable, "-c", "pass"),
         "capwrap": launcher("capwrap", "run", "--", "true"),
+        "old script": launcher(sys.executable, "-c", OLD_SCRIPT, "run", "--", "true"),
         "landlock": launcher("capwrap", "run", "--isolation", "landlock", "--", "true"),
     }
     times = {name: timing.median for name, timing in interleave(own | peers, rounds).items()}
     ours, bare = times["capwrap"], times["python"]
     yield Row("`python -c pass`", f"{bare:.1f} ms")
     yield Row("Cold `capwrap run -- true`", f"{ours:.1f} ms", ours / bare, "the interpreter", most=3.5)
-    yield Row(
-        "The same at the `landlock` tier",
-        f"{times['landlock']:.1f} ms",
-        times["landlock"] / bare,
-        "the interpreter",
-    )
+    for name, title in (("old script", "from an older pip's script"), ("landlock", "at the `landlock` tier")):
+        yield Row(f"The same {title}", f"{times[name]:.1f} ms", times[name] / bare, "the interpreter")
     for name in peers:
         yield Row(f"Cold {name}", f"{times[name]:.1f} ms", times[name] / ours, "capwrap", least=1)
 
 
 def _warm(root: Path, rounds: int, folders: int) -> Iterator[Row]:
+    """With a pause before each, so that making the next spare supervisor slows no other case."""
     here, big = os.getcwd(), root / "big"
     subprocess.run(["git", "init", "--quiet", big], check=True)
     for at in range(folders):
@@ -75,11 +81,13 @@ def _warm(root: Path, rounds: int, folders: int) -> Iterator[Row]:
         "warm": lambda: capwrap.run(["true"], stdin=subprocess.DEVNULL, check=True),
         "big": lambda: capwrap.run(["true"], stdin=subprocess.DEVNULL, check=True, cwd=big),
     }
-    bwrap, warm, in_big = (timing.median for timing in interleave(cases, rounds).values())
+    bwrap, warm, in_big = (timing.median for timing in interleave(cases, rounds, pause=PAUSE).values())
+    (in_a_row,) = (timing.median for timing in interleave({"warm": cases["warm"]}, rounds).values())
     yield Row("Spawning bubblewrap", f"{bwrap:.1f} ms")
     yield Row('Warm `capwrap.run(["true"])`', f"{warm:.1f} ms", warm / bwrap, "bubblewrap", most=1.5)
+    yield Row("The same with no pause between launches", f"{in_a_row:.1f} ms", in_a_row / bwrap, "bubblewrap")
     yield Row(
-        f"The same among {folders:,} folders",
+        f"Warm, among {folders:,} folders",
         f"{in_big:.1f} ms",
         in_big / warm,
         "an empty workspace",

@@ -6,6 +6,7 @@ A mount needs something to sit on, so a new `commondir` or a nested repository c
 import os
 from collections import deque
 from collections.abc import Container, Iterator
+from itertools import islice
 
 from capwrap.profile.documents import peek
 from capwrap.profile.repository import SENSITIVE, git_dirs
@@ -65,19 +66,35 @@ def _nested(workspace: str, since: int) -> Iterator[str]:
     while waiting and budget > 0:
         folder = waiting.popleft()
         try:
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    if (budget := budget - 1) < 0:
-                        break
-                    if entry.name != ".git" and entry.is_dir(follow_symlinks=False):
-                        if not _is_new(entry.path, since):
-                            waiting.append(entry.path)
-                            continue
-                        waiting.appendleft(entry.path)
-                        yield from _git_dirs_at(entry.path)
+            count, inner = _subfolders(folder, budget)
         except OSError:
             continue
+        budget -= count
+        for name, changed in inner:
+            if changed < since:
+                waiting.append(f"{folder}/{name}")
+            else:
+                waiting.appendleft(f"{folder}/{name}")
+                yield from _git_dirs_at(waiting[0])
         yield from _git_dirs_at(folder)
+
+
+def _subfolders(folder: str, most: int) -> tuple[int, list[tuple[str, int]]]:
+    """How many entries were read, and each folder among them with its ctime."""
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)  # so that no entry's whole path is walked again
+    try:
+        with os.scandir(fd) as listing:
+            entries = list(islice(listing, most))
+        found = []
+        for entry in entries:
+            try:
+                if entry.name != ".git" and entry.is_dir(follow_symlinks=False):
+                    found.append((entry.name, entry.stat(follow_symlinks=False).st_ctime_ns))
+            except OSError:  # it has gone, or its folder cannot be entered
+                continue
+        return len(entries), found
+    finally:
+        os.close(fd)
 
 
 def _git_dirs_at(folder: str) -> Iterator[str]:

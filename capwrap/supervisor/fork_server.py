@@ -12,10 +12,10 @@ from typing import NoReturn
 from capwrap.kernel import process
 from capwrap.kernel import signals as signal
 from capwrap.profile.options import Options
+from capwrap.sandbox.sandbox import Sandbox
 from capwrap.supervisor.lifetime import conduct
 from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.spare import await_session
-from capwrap.sandbox.sandbox import Sandbox
 from capwrap.supervisor.supervisor import Supervisor
 from capwrap.wire import messages
 from capwrap.wire.channel import Channel

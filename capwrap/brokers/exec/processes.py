@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from capwrap.authority.resources import unannexed
-
 from capwrap.kernel.process import pidfd_open, pidfd_send_signal
 
 _DELETED = " (deleted)"
