@@ -27,6 +27,8 @@ def main(fd: int) -> NoReturn:
     for name in _FOR_EVERY_SESSION:
         __import__(name)
 
+    from capwrap.supervisor import desks, operator_desk  # noqa: F401 - or the first revocation would wait
+
     if os.fork():  # so that the program has no child that its own wait() could trip over
         os._exit(0)
     # It stays in the program's process group, for the commands' job control, and takes none of its signals.
