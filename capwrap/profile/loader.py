@@ -15,6 +15,7 @@ _SUFFIX = ".toml"
 _DEEPEST = 50
 _Value = TypeVar("_Value")
 Reader = Callable[[str, str], bytes]  # from a path, and its name in errors
+_preloaded: dict[tuple[str, str, str], Profile] = {}  # by path, hash and author
 
 
 def built_in_folder() -> str:
@@ -37,6 +38,12 @@ def load(
     """`base` and the named profiles, each with its parents."""
     loader = _Loader(workspace, home, cache, read)
     return [loader.load(name, None, ()) for name in ("base", *names)]
+
+
+def preload() -> None:
+    """Parse the usual built-ins ahead of a fork. Each is used only while its file is unchanged."""
+    for profile in flatten(load(["default"], "/", "/")):
+        _preloaded[profile.path, profile.hash, profile.author] = profile
 
 
 def flatten(profiles: Iterable[Profile]) -> list[Profile]:
@@ -80,8 +87,9 @@ class _Loader:
             raise CapwrapError(f"{where}profiles extend one another more than {_DEEPEST} deep")
         data = (self._read if author == FILE else read_bytes)(path, where + shown)
         digest, cached = digest_bytes(data), author == BUILT_IN and self._cache
-        table = parse_cached(data, digest, shown, self._cache) if cached else parse_toml(data, shown)
-        profile = schema.parse(table, path, digest, author)
+        if not (profile := _preloaded.get((path, digest, author))):
+            table = parse_cached(data, digest, shown, self._cache) if cached else parse_toml(data, shown)
+            profile = schema.parse(table, path, digest, author)
         parents = tuple(self.load(each, profile, (*chain, profile)) for each in profile.extends)
         self._loaded[real] = profile._replace(parents=parents)
         return self._loaded[real]

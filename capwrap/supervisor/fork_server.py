@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from capwrap.kernel import process
 from capwrap.kernel import signals as signal
+from capwrap.profile import loader
 from capwrap.profile.options import Options
 from capwrap.sandbox.sandbox import Sandbox
 from capwrap.supervisor.lifetime import conduct
@@ -20,13 +21,11 @@ from capwrap.supervisor.supervisor import Supervisor
 from capwrap.wire import messages
 from capwrap.wire.channel import Channel
 
-_FOR_EVERY_SESSION = ("tomllib", "capwrap.sandbox.keeper")  # imported once here, where a launch is lazy
-
 
 def main(fd: int) -> NoReturn:
-    for name in _FOR_EVERY_SESSION:
-        __import__(name)
+    import capwrap.sandbox.keeper  # noqa: F401 - once here, instead of in every keeper
 
+    loader.preload()
     from capwrap.supervisor import desks, operator_desk  # noqa: F401 - or the first revocation would wait
 
     if os.fork():  # so that the program has no child that its own wait() could trip over
