@@ -6,8 +6,10 @@ import pytest
 
 from tests.support.box import CAPWRAP, succeeded
 from tests.support.requirements import require
+from tests.support.tiers import IS_LANDLOCK
 
-PLACES = pytest.mark.parametrize("place", [".", "~", "/tmp"], ids=["workspace", "home", "tmp"])
+TMP = "$TMPDIR" if IS_LANDLOCK else "/tmp"
+PLACES = pytest.mark.parametrize("place", [".", "~", TMP], ids=["workspace", "home", "tmp"])
 
 POOL = """
 import multiprocessing, sys
@@ -51,11 +53,12 @@ def test_asyncio_wakes_for_a_thread_a_signal_and_a_child(box):
 
 
 def test_a_new_pty_carries_data_and_can_be_a_controlling_terminal(box):
-    source = """
+    mode = "r+b" if IS_LANDLOCK else "rb"  # there, a new terminal opens by name only for both
+    source = f"""
         import os, pty
         master, slave = os.openpty()
         os.write(master, b"typed\\n")
-        print(open(os.ttyname(slave)).readline(), end="", flush=True)
+        print(open(os.ttyname(slave), {mode!r}, 0).readline().decode(), end="", flush=True)
         child, master = pty.fork()
         if child == 0:
             os.execlp("sh", "sh", "-c", "printf controlling > /dev/tty")
@@ -65,12 +68,12 @@ def test_a_new_pty_carries_data_and_can_be_a_controlling_terminal(box):
 
 
 @pytest.mark.parametrize(
-    "address", ["s", "~/s", "/tmp/s", "\0s"], ids=["workspace", "home", "tmp", "abstract"]
+    "address", ["s", "~/s", f"{TMP}/s", "\0s"], ids=["workspace", "home", "tmp", "abstract"]
 )
 def test_a_unix_socket_made_inside_connects_and_passes_descriptors(box, address):
     source = f"""
         import os, socket
-        address = os.path.expanduser({address!r})
+        address = os.path.expandvars(os.path.expanduser({address!r}))
         server = socket.create_server(address, family=socket.AF_UNIX)
         if os.fork() == 0:
             client = socket.socket(socket.AF_UNIX)
@@ -99,7 +102,7 @@ def test_a_server_inside_is_reached_as_localhost_and_by_host_name(box):
 def test_rename_and_link_work_across_folders(box, place):
     source = f"""
         import os
-        os.chdir(os.path.expanduser({place!r}))
+        os.chdir(os.path.expandvars(os.path.expanduser({place!r})))
         os.makedirs("a/deep")
         os.mkdir("b")
         open("a/deep/file", "w").close()
@@ -120,7 +123,7 @@ def test_rename_and_link_work_between_folders_that_were_there_at_launch(box):
 
 
 def test_mv_carries_a_file_from_tmp_through_home_to_the_workspace(box):
-    succeeded(box.sh("echo made > /tmp/file && mv /tmp/file ~/file && mv ~/file file"))
+    succeeded(box.sh(f"echo made > {TMP}/file && mv {TMP}/file ~/file && mv ~/file file"))
     assert (box.workspace / "file").read_text() == "made\n"
 
 

@@ -44,6 +44,22 @@ def test_uses_and_refusals_are_recorded_down_to_grandchildren(box):
     assert not (box.outside / "x").exists()
 
 
+def test_at_the_landlock_tier_its_own_places_are_no_refusals(user_box):
+    secret = user_box.write(user_box.outside / "secret", "made up\n")
+    script = f"cat {secret}; ls {secret.parent}; touch new $TMPDIR/a ~/b /dev/shm/c; capwrap why read new"
+    _, seen, denials = watched(user_box, script, "--isolation=landlock")
+    assert ("grant", "created", "new") in seen
+    assert [each["resource"] for each in denials] == [str(secret), str(secret.parent)]
+
+
+def test_a_removal_or_a_rename_that_cannot_succeed_is_no_change(user_box):
+    for name in ("full/file", "a", "b"):
+        user_box.write(name, "")
+    _, seen, _ = watched(user_box, "rmdir full; mv -n a b; mv absent b; mv a full")
+    changes = {each[1:] for each in seen if each[1] in ("created", "replaced", "deleted")}
+    assert changes == {("deleted", "a"), ("created", "full/a")}
+
+
 def test_the_suggested_flags_turn_the_refusals_into_uses(user_box):
     key, out = user_box.write(user_box.home / ".ssh/key", "made up\n"), user_box.mkdir(user_box.root / "out")
     script = f"cat {key}; echo > {out}/new; /bin/true"
@@ -68,6 +84,11 @@ def test_watching_changes_no_outcome_and_gives_the_gate_no_evidence(user_box):
     assert result.returncode == 1
     assert result.stderr.startswith(plain.stderr)
     assert [each["allow"] for each in denials] == [None, f"--read {user_box.outside}/doc"]
+
+
+def test_jobs_that_end_do_not_make_a_shells_tests_of_files_fail(user_box):
+    script = "for n in $(seq 300); do /bin/true & [ -e /usr ] || echo absent; done; wait; echo done"
+    assert succeeded(watched(user_box, script)[0]) == "done\n"
 
 
 def test_a_session_without_it_has_no_listener_and_no_file_record(user_box):
@@ -96,6 +117,13 @@ def test_a_sub_agent_is_watched_and_its_parent_is_not_told_what_exists(user_box)
     assert f"{user_box.workspace}/withheld" in [each["resource"] for each in denials]
 
 
+def test_watching_stops_and_says_so_before_it_could_fill_the_ledger(user_box):
+    user_box.write("small.toml", '[limits]\nledger_size = "256K"')
+    script = "for n in $(seq 900); do : > $n; done; capwrap why read /opt/absent"
+    assert "--evidence ledger:" in watched(user_box, script, "--with=small.toml")[0].stdout
+    assert "Some file use was not observed: the ledger had" in succeeded(user_box.capwrap("report"))
+
+
 def test_odd_arguments_fail_as_they_would_unwatched(user_box):
     user_box.symlink("loop", "loop")
     user_box.write("odd.py", ODD)
@@ -107,7 +135,8 @@ def test_odd_arguments_fail_as_they_would_unwatched(user_box):
 ODD = """
 import ctypes, errno, os
 libc, codes = ctypes.CDLL(None, use_errno=True), []
-for folder, path in [(-100, ctypes.c_void_p(-1)), (-100, b"x" * 9000), (-100, b"loop"), (99, b"x"), (1, b"x")]:
+here, wild = -100, ctypes.c_void_p(-1)
+for folder, path in [(here, wild), (here, b"x" * 9000), (here, b"loop"), (99, b"x"), (1, b"x")]:
     libc.openat(folder, path, 0)
     codes.append(errno.errorcode[ctypes.get_errno()])
 print(*codes)

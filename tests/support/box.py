@@ -18,6 +18,8 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+from tests.support import tiers
+from tests.support.confinement import eventually
 from tests.support.requirements import SEARCH_PATH
 
 CAPWRAP = str(Path(sysconfig.get_path("scripts"), "capwrap"))
@@ -62,6 +64,7 @@ class Box:
             "PATH": SEARCH_PATH,
             "XDG_STATE_HOME": str(self.state),
             "LANG": "C.UTF-8",
+            **tiers.VARIABLES,
         }
         self._started = []
 
@@ -74,6 +77,9 @@ class Box:
             process.wait()
             for pipe in filter(None, (process.stdout, process.stderr)):
                 pipe.close()
+        # At the landlock tier, a killed session's keeper is still clearing up its folder.
+        live = self.state / "capwrap/live"
+        eventually(lambda: not (self._started and live.is_dir() and any(live.iterdir())), seconds=2)
         if os.geteuid() != 0:
             subprocess.run(["chmod", "-R", "u+rwX", self.root], check=False)
         shutil.rmtree(self.root)
