@@ -16,7 +16,7 @@ from capwrap.kernel import events, landlock, mounts, namespaces, process, seccom
 from capwrap.kernel import signals as signal
 from capwrap.sandbox.attic import INERT
 from capwrap.sandbox.freezer import Freezer
-from capwrap.sandbox.link import Command, Link, describe
+from capwrap.sandbox.link import Command, Confinement, Link, describe
 
 _OWN_PROCESSES = 2  # the keeper and init count against the same limit
 # A stop signal discards a pending SIGCONT, and the reverse. Passing on the earlier would undo the later.
@@ -35,10 +35,11 @@ def main(keeper: Link) -> NoReturn:
         keeper.send("ready", {}, [proc := _new_proc()])
         os.close(proc)
         if message := keeper.receive():
-            command, (namespace, *fds) = Command(**message[1]), message[2]
-            _confine_self(command, namespace)
+            _confine_self(Confinement(**message[1]), *message[2])
+            keeper.send("done")
+        if message := keeper.receive():
             children = events.signalfd([signal.SIGCHLD])
-            pid, exec_error = spawn(command, fds)
+            pid, exec_error = spawn(Command(**message[1]), message[2])
             keeper.send("done", {"errno": exec_error})
             keeper.send("exited", {"code": tend(keeper, pid, children)})
     except BaseException as error:
@@ -55,15 +56,15 @@ def _new_proc() -> int:
         raise CapwrapError(_NO_PROC.format(describe(error))) from None
 
 
-def _confine_self(command: Command, namespace: int) -> None:
-    if command.processes and os.getuid() == 0:  # RLIMIT_NPROC does not bind root
-        namespaces.limit_pids(command.processes)
+def _confine_self(confinement: Confinement, namespace: int) -> None:
+    if confinement.processes and os.getuid() == 0:  # RLIMIT_NPROC does not bind root
+        namespaces.limit_pids(confinement.processes)
     namespaces.setns(namespace)
     os.close(namespace)
-    if not command.at_terminal:
+    if not confinement.at_terminal:
         os.setsid()
     process.drop_privileges()
-    for program in command.filters:
+    for program in confinement.filters:
         seccomp.install(bytes.fromhex(program))
 
 

@@ -20,7 +20,7 @@ from capwrap.sandbox import descriptors, init
 from capwrap.sandbox.attic import Attic, clone
 from capwrap.sandbox.eviction import Eviction
 from capwrap.sandbox.layout import Plan
-from capwrap.sandbox.link import Command, Link, Message, describe
+from capwrap.sandbox.link import Command, Confinement, Link, Message, describe
 from capwrap.sandbox.news import News
 from capwrap.sandbox.tree import Tree
 from capwrap.sandbox.watch import Watch
@@ -153,14 +153,21 @@ class _Keeper:
                 self._poll.register(self._lapse, select.POLLIN)
             events.set_timer(self._lapse, body["moment"])
         elif kind == "apply":
-            if events.read_signals(self._changes):
-                self._mend()
-            self._tree.apply(Plan.from_dict(body))
-            self._watch.follow_plan()
-            self._mend()
+            self._apply(Plan.from_dict(body), body["confinement"])
             self._supervisor.send("done")
         else:
             self._supervisor.send("done", self._start(Command(**body), fds))
+
+    def _apply(self, plan: Plan, confinement: list[Any] | None) -> None:
+        if confinement:  # init sees to this while the mounts are made
+            self._init.send("confine", Confinement(*confinement)._asdict(), [self._attic.namespace])
+        if events.read_signals(self._changes):
+            self._mend()
+        self._tree.apply(plan)
+        self._watch.follow_plan()
+        self._mend()
+        if confinement:
+            self._hear_init("done")
 
     def _lend(self) -> None:
         """Make a descriptor that belongs to the sandbox's namespaces, and pass it out."""
@@ -195,7 +202,7 @@ class _Keeper:
         os.setsid()  # out of reach of the terminal's job control, so that the deadline holds
         self._timer = events.timerfd(command.deadline)
         self._poll.register(self._timer, select.POLLIN)
-        self._init.send("start", command._asdict(), [self._attic.namespace, *handed])
+        self._init.send("start", command._asdict(), handed)
         for fd in handed:
             os.close(fd)
         self._eviction.started = True

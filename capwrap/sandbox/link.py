@@ -15,6 +15,14 @@ class Link(Protocol):
     def receive(self) -> Message | None: ...
 
 
+class Confinement(NamedTuple):
+    """What init does to itself at the `namespaces` tier. It is sent early, since the filters take a while."""
+
+    at_terminal: bool
+    processes: int | None
+    filters: list[str]  # seccomp programs, in hex
+
+
 class Command(NamedTuple):
     """All that init needs to start the command."""
 
@@ -26,7 +34,7 @@ class Command(NamedTuple):
     at_terminal: bool  # stay in the caller's process group, as job control expects
     processes: int | None
     open_files: int | None
-    filters: list[str]  # seccomp programs, in hex
+    filters: list[str]  # init's at the `landlock` tier, which has no Confinement
     landlock_abi: int
     deadline: float  # on the boot clock
     notifying: str = ""  # a filter with a listener, in hex; a socket to send that on follows the streams

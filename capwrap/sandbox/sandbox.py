@@ -9,7 +9,7 @@ from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import TYPE_CHECKING, Any
 from capwrap.kernel import events
 from capwrap.kernel import signals as signal
-from capwrap.sandbox.link import Command, Link
+from capwrap.sandbox.link import Command, Confinement, Link
 
 if TYPE_CHECKING:
     from capwrap.sandbox.layout import Plan
@@ -70,6 +70,8 @@ class Sandbox:
         """
         self._link, keepers_end = to_keeper
         self.backlog: list[Event] = []  # events that arrived while a reply was awaited
+        self.confinement: Confinement | None = None  # set before the first plan, which it goes with
+        self.is_empty = False  # the keeper has reaped init, and is on its way out
         self._init, self.init_pid = -1, 0  # a pidfd, and the pid
         self.pid = spawn([keepers_end, for_brokers[1], *to_init]) if spawn else os.fork()
         if self.pid == 0:
@@ -87,7 +89,8 @@ class Sandbox:
 
     def apply(self, plan: "Plan") -> list[dict[str, Any]]:
         """Return once the mounts hold `plan` and nothing else, with each process that had to be ended."""
-        self._link.send("apply", plan.to_dict())
+        self._link.send("apply", {**plan.to_dict(), "confinement": self.confinement})
+        self.confinement = None
         ended = []
         while holders := self._await_reply().get("holders"):  # each is still there, and frozen
             from capwrap.sandbox.naming import name_of
@@ -142,6 +145,7 @@ class Sandbox:
             (self._init,), self.init_pid = fds, body["pid"]
         if kind == "forked" or (kind == "ready" and not until_ready):
             return self._receive(until_ready)
+        self.is_empty = kind == "exited"
         if kind == "failed":
             raise CapwrapError(body["message"])
         return kind, body

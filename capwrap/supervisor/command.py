@@ -9,7 +9,7 @@ from capwrap.profile.installation import INSIDE_COMMAND
 from capwrap.sandbox.enforcement import LANDLOCK
 from capwrap.sandbox.filters import load_filters, load_landlocked_filters
 from capwrap.sandbox.layout import Plan
-from capwrap.sandbox.link import Command
+from capwrap.sandbox.link import Command, Confinement
 from capwrap.supervisor.books import Books
 from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.prepare import Prepared
@@ -17,12 +17,19 @@ from capwrap.supervisor.prepare import Prepared
 _FIRST_HANDLE = 3
 
 
+def confinement(prepared: Prepared, owner: Owner) -> Confinement | None:
+    if prepared.task.tier == LANDLOCK:
+        return None
+    filters = load_filters(prepared.store.cache, os.uname().machine, prepared.enforcement.landlock_abi)
+    return Confinement(owner.at_terminal, prepared.task.host.limits.processes, filters)
+
+
 def build(prepared: Prepared, plan: Plan, argv: Sequence[str], env: dict[str, str], owner: Owner) -> Command:
     task, abi = prepared.task, prepared.enforcement.landlock_abi
     for number, handle in enumerate(plan.handles, _FIRST_HANDLE):
         env[f"CAPWRAP_FD_{handle.name}"] = env[f"CAPWRAP_FD_{handle.name.upper()}"] = str(number)
     name = prepared.request.argv[0]
-    load = load_landlocked_filters if task.tier == LANDLOCK else load_filters
+    cache, machine = prepared.store.cache, os.uname().machine
     return Command(
         program=name
         if "/" in name and not prepared.request.parent
@@ -34,7 +41,7 @@ def build(prepared: Prepared, plan: Plan, argv: Sequence[str], env: dict[str, st
         at_terminal=owner.at_terminal,
         processes=task.host.limits.processes,
         open_files=task.host.limits.open_files,
-        filters=load(prepared.store.cache, os.uname().machine, abi),
+        filters=load_landlocked_filters(cache, machine, abi) if task.tier == LANDLOCK else [],
         landlock_abi=abi,
         deadline=prepared.deadline,
     )

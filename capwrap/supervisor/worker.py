@@ -119,6 +119,7 @@ class Worker:
         prepared, namespace, launch = self.prepared, self.sandbox.namespace, self._launch
         self.supervisor.workers[self.id] = self
         self._home = StoredHome(self.host.home_store) if self.host.home_store else None
+        self.sandbox.confinement = command.confinement(prepared, self.owner)
         self.transition(self.derived(self.standing) if self.bound else prepared.first)
         if self.supervisor.memory:
             self.supervisor.memory.cover(self.sandbox.pid)
@@ -295,7 +296,9 @@ class Worker:
     def _halt(self) -> None:
         """The part of `close` that may run under the lock."""
         self.supervisor.loop.remove(self.sandbox.fileno())
-        self.sandbox.close()
+        # The last keeper is waited for once the books are closed: its mounts take a while to go.
+        if self.caller or not self.sandbox.is_empty or self.prepared.task.tier == LANDLOCK:
+            self.sandbox.close()
         self.sandbox.backlog.append(("exited", {"code": REFUSED}))
         for worker in [each for each in self.supervisor.workers.values() if each.caller is self]:
             worker._halt()

@@ -69,7 +69,11 @@ MAY_SEND: dict[tuple[str, str], dict[str, Form]] = {
     },
     (BROKER, KEEPER): {**dict.fromkeys(("socket", "listener", "place", "handle"), Form()), "bind": Form(2)},
     (KEEPER, BROKER): {"done": Form(1)},
-    (KEEPER, INIT): {"start": Form(250), **dict.fromkeys(("signal", "freeze", "thaw"), Form())},
+    (KEEPER, INIT): {
+        "confine": Form(1),
+        "start": Form(250),
+        **dict.fromkeys(("signal", "freeze", "thaw"), Form()),
+    },
     (INIT, KEEPER): {"ready": Form(1), **dict.fromkeys(("done", "failed", "stopped", "exited"), Form())},
 }
 
