@@ -203,13 +203,13 @@ def unlabel(whose: str, label: str, task: bool) -> None:
 def _answer(id: str, approve: bool, once: bool) -> None:
     for address, status in live().items():
         if any(each["id"] == id for each in status["requests"]):
-            calls.operate(address, "answer", id=id, approve=approve, once=once)
+            _name_the_ended(calls.operate(address, "answer", id=id, approve=approve, once=once))
             return
     raise CapwrapError(f'no request "{id}" is waiting; it may have been answered or timed out')
 
 
 def _name_the_ended(reply: Status) -> None:
-    for each in reply["ended"]:
+    for each in reply.get("ended", ()):
         remark(f"ended {each['name']} (pid {each['pid']}), which held {each['held']}")
 
 

@@ -42,8 +42,8 @@ class AsyncSession:
     async def requests(self) -> list[Pending]:
         return await asyncio.to_thread(self.session.requests)
 
-    async def approve(self, id: str, once: bool = False) -> None:
-        await asyncio.to_thread(self.session.approve, id, once)
+    async def approve(self, id: str, once: bool = False) -> Change:
+        return await asyncio.to_thread(self.session.approve, id, once)
 
     async def deny(self, id: str) -> None:
         await asyncio.to_thread(self.session.deny, id)
@@ -67,7 +67,7 @@ class AsyncSession:
             try:
                 for pending in await self.requests() if is_for_a_person(event) else ():
                     if pending.id == event["id"] and (answer := await _ask(callback, pending)) is not None:
-                        await (self.approve if answer is True else self.deny)(pending.id)
+                        await asyncio.to_thread(self.session.settle, pending.id, answer is True)
             except CapwrapError:  # it was answered meanwhile, or will time out
                 continue
 

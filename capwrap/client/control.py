@@ -1,6 +1,7 @@
 """The operator's hold on a live session."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -69,9 +70,9 @@ class Control:
     def requests(self) -> list[Pending]:
         return [Pending.of(shown) for shown in self.status()["requests"]]
 
-    def approve(self, id: str, once: bool = False) -> None:
+    def approve(self, id: str, once: bool = False) -> Change:
         """Grant it for the rest of the current state, or for one use."""
-        calls.operate(self._address, "answer", id=id, approve=True, once=once)
+        return Change(calls.operate(self._address, "answer", id=id, approve=True, once=once)["ended"])
 
     def deny(self, id: str) -> None:
         calls.operate(self._address, "answer", id=id, approve=False, once=False)
@@ -91,6 +92,18 @@ class Control:
                 feed.wait()
             yield from feed.read()
 
+    def settle(self, id: str, approve: bool) -> None:
+        """Answer for a callback. An approval that cannot be carried out denies, with a warning."""
+        try:
+            if approve:
+                self.approve(id)
+                return
+        except calls.SessionGone:
+            raise
+        except CapwrapError as error:
+            warnings.warn(f"capwrap: request {id} could not be approved: {error}", stacklevel=2)
+        self.deny(id)
+
     def answer_with(self, callback: Callable[[Pending], bool | None]) -> None:
         """Put each request to `callback`, until the session ends.
 
@@ -100,7 +113,7 @@ class Control:
             try:
                 for pending in self.requests() if is_for_a_person(event) else ():
                     if pending.id == event["id"] and (answer := _ask(callback, pending)) is not None:
-                        (self.approve if answer is True else self.deny)(pending.id)
+                        self.settle(pending.id, answer is True)
             except CapwrapError:  # it was answered meanwhile, or will time out
                 continue
 

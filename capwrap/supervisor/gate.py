@@ -94,8 +94,9 @@ class Gate:
                 "this cannot be granted for one use only. Approve it for the state, or deny it"
             )
         need = need._replace(count=1) if once else need
-        self._grant(need, ("answer", {"id": id, "answer": "approved", "grant": _terms(need)}), by_person=True)
-        return self._close(id, None, "the operator approved it", need)
+        cause = "answer", {"id": id, "answer": "approved", "grant": _terms(need)}
+        ended = self._grant(need, cause, by_person=True)
+        return self._close(id, None, "the operator approved it", need) | {"ended": ended}
 
     def withdraw(self, reason: str) -> None:
         for shown in self.pending():
@@ -223,7 +224,8 @@ class Gate:
         waiting.answered.set()
         return {"id": id, **waiting.answer}
 
-    def _grant(self, need: Need, cause: tuple[str, Reply], by_person: bool) -> None:
+    def _grant(self, need: Need, cause: tuple[str, Reply], by_person: bool) -> list[Reply]:
+        """Returns the processes that had to be ended, where the grant replaces a mount."""
         worker, books = self._worker, self._books
         addition = additions.resolve(need._replace(exact=by_person), worker.prepared.task, worker.host)
         first, *others = addition.needs
@@ -243,7 +245,7 @@ class Gate:
         creations.make_for_good(addition.creations)
         worker.host = addition.host
         with books.lock:
-            worker.change(standing._replace(state=standing.state._replace(forbids=guards)), [cause])
+            ended = worker.change(standing._replace(state=standing.state._replace(forbids=guards)), [cause])
             for held in books.mediator.policy.covering(*need[:2]):
                 if (held.resource, held.constraints.arguments, held.constraints.count) == (
                     need.resource,
@@ -255,6 +257,7 @@ class Gate:
             worker.rejudge_everyone()
         if need.action == "connect":
             worker.network.open(need.resource)
+        return ended
 
 
 def telling(reply: Reply) -> str:

@@ -77,11 +77,24 @@ def test_a_callback_approves_denies_or_leaves_it_to_a_person_and_its_failure_den
         requests = (each for each in session.events() if each["kind"] == "request")
         last = [next(requests) for _ in range(4)][-1]
         assert [each.id for each in session.requests()] == [last["id"]]
-        session.approve(last["id"])
+        assert session.approve(last["id"]).ended == []
         assert session.communicate()[0] == "b\ne\n"
     assert isinstance(shown[0].request, capwrap.PermissionExpansionRequest)
     assert (shown[0].request.risk, shown[0].state, shown[0].session) == ("none", "recon", session.id)
     assert "KeyError: 'd'" in capfd.readouterr().err
+
+
+def test_an_approval_that_cannot_be_carried_out_denies_at_once_and_warns(where):
+    def approve_too_late(pending):
+        Path(pending.difference[0]["resource"]).unlink()
+        return True
+
+    with (
+        pytest.warns(UserWarning, match="could not be approved"),
+        capwrap.spawn(asking_for("b"), on_request=approve_too_late, **where) as session,
+    ):
+        answers = [each["answer"] for each in session.events() if each["kind"] == "answer"]
+    assert answers == ["denied"]
 
 
 def test_asyncio_runs_sessions_side_by_side_with_their_events_and_requests(where):
