@@ -25,8 +25,8 @@ from capwrap.profile.options import Options
 from capwrap.profile.task import SERVER, Task
 from capwrap.supervisor import harnessing
 from capwrap.supervisor.foresight import self_endings
+from capwrap.supervisor.owner import probe_namespaces
 from capwrap.supervisor.prepare import Prepared, prepare, warnings
-from capwrap.supervisor.tiers import probe_namespaces
 
 
 @click.command(

@@ -11,8 +11,8 @@ from capwrap.audit import reading
 from capwrap.authority.errors import CapwrapError
 from capwrap.client.launch import Result, run
 from capwrap.kernel.landlock import ABI_RESOLVE_UNIX
-from capwrap.profile import isolation
 from capwrap.profile.installation import interpreter
+from capwrap.profile.options import TIER_DEFAULT
 from capwrap.profile.programs import DEFAULT_PATH
 from capwrap.sandbox.enforcement import ABI_CAP, LANDLOCK, NAMESPACES, running_kernel
 from capwrap.sandbox.guarantees import fates
@@ -130,7 +130,7 @@ def _verdict(name: str, result: Result) -> Check:
 
 
 def _launch(root: str, argv: list[str], **options: Any) -> Result:
-    chosen = {name: os.environ[name] for name in (ABI_CAP, isolation.VARIABLE) if name in os.environ}
+    chosen = {name: os.environ[name] for name in (ABI_CAP, TIER_DEFAULT) if name in os.environ}
     return run(
         argv,
         cwd=f"{root}/workspace",

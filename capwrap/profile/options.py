@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.hints import NamedTuple
 
-ISOLATION = ("auto", "namespaces", "landlock")
+AUTO = "auto"
+ISOLATION = (AUTO, "namespaces", "landlock")
+TIER_DEFAULT = "CAPWRAP_ISOLATION"
 AMBIENT = "ambient"
 _CONFINED = "25"
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.flow import Sources
 from capwrap.authority.hints import NamedTuple
 from capwrap.authority.host import Host
 from capwrap.authority.workflow import Forbid, GateRules, WorkflowState
 from capwrap.profile.company_schema import Companion
-from capwrap.profile.options import Options
+from capwrap.profile.options import AUTO, ISOLATION, TIER_DEFAULT, Options
 from capwrap.profile.schema import Profile
 from capwrap.profile.services import Services
 
@@ -58,3 +59,22 @@ class Task(NamedTuple):
     @property
     def start(self) -> WorkflowState:
         return next(iter(self.states.values()))
+
+
+def demanded_tier(task: Task) -> str:
+    """A profile's demand binds like a forbid. The variable counts only where nothing is demanded."""
+    request = task.request
+    demands = {request.options.isolation: "--isolation"} | {
+        profile.isolation: profile.name
+        for each in (task, *task.companions.values())
+        for profile in each.profiles
+    }
+    if request.parent:
+        demands[request.parent.task.tier] = "the session above"
+    demands.pop(AUTO, None)
+    if len(demands) > 1:
+        (one, its), (other, others) = demands.items()
+        raise CapwrapError(f"{its} demands the {one} tier, and {others} the {other} tier")
+    if (default := request.environ.get(TIER_DEFAULT) or AUTO) not in ISOLATION:
+        raise CapwrapError(f"{TIER_DEFAULT}: {unknown('tier', default, ISOLATION)}")
+    return next(iter(demands), default)

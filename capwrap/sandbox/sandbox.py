@@ -79,9 +79,13 @@ class Sandbox:
     def fileno(self) -> int:
         return self._link.fileno()
 
-    def await_ready(self) -> None:
-        """Raises if this host refuses a sandbox of this kind. It may be called once, before all else."""
-        self._receive(until_ready=True)
+    def hindrance(self) -> str:
+        """Why this host refuses a sandbox of this kind, if it does. It may be asked once, before all else."""
+        try:
+            self._receive(until_ready=True)
+        except CapwrapError as error:
+            return str(error)
+        return ""
 
     def apply(self, plan: Plan) -> list[dict[str, Any]]:
         """Return once the mounts hold `plan` and nothing else, with each process that had to be ended."""

@@ -7,9 +7,9 @@ from capwrap.authority.errors import REFUSED, CapwrapError
 from capwrap.authority.hints import TYPE_CHECKING
 from capwrap.profile.options import Options, is_ambient
 from capwrap.profile.task import Request
+from capwrap.sandbox.enforcement import LANDLOCK
 from capwrap.sandbox.link import describe
 from capwrap.sandbox.sandbox import Sandbox
-from capwrap.supervisor import tiers
 from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.prepare import current_workspace, prepare, store_of
 from capwrap.supervisor.result import Outcome, ResultFile
@@ -34,8 +34,12 @@ def conduct(
             sandbox.close()
             supervisor = ambient.Unconfined(request, owner)
         else:
-            prepared = prepare(request, hindrance=lambda: tiers.hindrance(sandbox))
-            sandbox = tiers.settled(sandbox, prepared)
+            prepared = prepare(request, hindrance=sandbox.hindrance)
+            if prepared.enforcement.tier == LANDLOCK:  # the first was forked before any profile was read
+                from capwrap.supervisor.nursery import spawn_sandbox
+
+                sandbox.close()
+                sandbox = spawn_sandbox(prepared)
             supervisor = Supervisor(sandbox, prepared, owner)
         supervisor.launch()
         outcome = Outcome(supervisor.wait())

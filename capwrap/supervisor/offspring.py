@@ -18,8 +18,7 @@ from capwrap.supervisor.nursery import spawn_sandbox
 from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.prepare import settle
 from capwrap.supervisor.taint import Taint
-from capwrap.supervisor.tiers import worker_class
-from capwrap.supervisor.worker import Worker
+from capwrap.supervisor.worker import Worker, worker_class
 from capwrap.wire.channel import Channel
 
 DEFAULT_DEPTH = 4

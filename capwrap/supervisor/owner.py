@@ -65,6 +65,15 @@ def fork_sandbox() -> Sandbox:
     return Sandbox(*channels())
 
 
+def probe_namespaces() -> str:
+    """Why this host cannot run the `namespaces` tier, by a real try. For a caller with one thread."""
+    sandbox = fork_sandbox()
+    try:
+        return sandbox.hindrance()
+    finally:
+        sandbox.close()
+
+
 def channels() -> tuple[tuple[Channel, Channel], tuple[Channel, Channel], tuple[Channel, Channel]]:
     return (
         Channel.pair(messages.SUPERVISOR, messages.KEEPER),

@@ -17,8 +17,9 @@ from capwrap.authority.policy import Policy
 from capwrap.authority.resources import FILE_ACTIONS, is_path, lineage, within
 from capwrap.authority.workflow import WorkflowState
 from capwrap.kernel.events import boot_time
-from capwrap.profile import isolation
 from capwrap.profile.environment import users_home
+from capwrap.profile.options import AUTO
+from capwrap.profile.request import demanded_tier
 from capwrap.profile.task import SERVER, Request, Task, compile_task
 from capwrap.sandbox.enforcement import LANDLOCK, NAMESPACES, Enforcement, enforcement, running_kernel
 
@@ -116,7 +117,7 @@ def _replaceable(prepared: Prepared) -> Iterator[str]:
 
 
 def _at_its_tier(task: Task, hindrance: Callable[[], str]) -> Task:
-    if (tier := isolation.demanded(task)) == isolation.AUTO:
+    if (tier := demanded_tier(task)) == AUTO:
         tier = LANDLOCK if (cause := hindrance()) else NAMESPACES
         if cause and (missing := running_kernel(task.request.environ).lacks_landlock):
             raise CapwrapError(f"{cause}. Nor can the landlock tier run: {missing}")

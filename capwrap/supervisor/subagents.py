@@ -12,10 +12,10 @@ from capwrap.authority.host import Limits, merged
 from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import is_path, lineage
 from capwrap.authority.workflow import Need, WorkflowState
-from capwrap.profile import flags, isolation
+from capwrap.profile import flags
 from capwrap.profile.compiler import agent_profile
 from capwrap.profile.options import Options
-from capwrap.profile.request import Parent
+from capwrap.profile.request import Parent, demanded_tier
 from capwrap.profile.task import Request, Task, compile_task
 from capwrap.supervisor.prepare import EPHEMERAL, check_bounds
 from capwrap.supervisor.worker import Worker
@@ -63,7 +63,7 @@ def compile_for(parent: Worker, words: list[str], cwd: str, environ: list[str], 
             task._replace(env={**env, **task.env}),
             host._replace(files={**above.host.files, **host.files}),
         )
-    return task._replace(states=states, host=host, tier=isolation.demanded(task))
+    return task._replace(states=states, host=host, tier=demanded_tier(task))
 
 
 def _check_flags(options: Options, argv: Sequence[str], parent: Worker) -> None:

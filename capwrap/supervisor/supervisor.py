@@ -20,8 +20,7 @@ from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.prepare import Prepared, settle, warnings
 from capwrap.supervisor.result import Outcome
 from capwrap.supervisor.taint import Taint, TaskLabels
-from capwrap.supervisor.tiers import worker_class
-from capwrap.supervisor.worker import Worker
+from capwrap.supervisor.worker import Worker, worker_class
 from capwrap.wire import addresses
 
 if TYPE_CHECKING:

@@ -335,3 +335,11 @@ class Worker:
                 )
         except CapwrapError as error:
             self._fail_unless_exited(str(error))
+
+
+def worker_class(prepared: Prepared) -> type[Worker]:
+    if prepared.enforcement.tier != LANDLOCK:
+        return Worker
+    from capwrap.supervisor.landlocked import LandlockedWorker
+
+    return LandlockedWorker
