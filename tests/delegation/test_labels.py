@@ -185,7 +185,7 @@ def test_a_labelled_reply_labels_the_session_whoever_fetched_it(crew, fetch):
             [labels]
             secret = ["{source}"]
         """
-        script = f"echo before | POST; {fetch} curl -s http://{source}/ > /tmp/r; cat /tmp/r; POST < /tmp/r"
+        script = f"r=$TMPDIR/r; echo before | POST; {fetch} curl -s http://{source}/ > $r; cat $r; POST < $r"
         result = crew.sh(
             f"{script}; capwrap run sh -c 'echo child | POST'", *crew.profile("p.toml", text), "--delegate"
         )

@@ -19,6 +19,8 @@ VARIABLES = {"CAPWRAP_ISOLATION": TIER, **({"CAPWRAP_LANDLOCK_ABI": ABI} if ABI 
 _GUARD = "a guard does not hold inside a writable folder"
 _FORBID = "a forbid inside a writable folder refuses the launch"
 _FIXED = "a process's files cannot change"
+_HANDLE = "a file from the gate arrives as a handle"
+_LISTING = "a folder on the way to a grant cannot be listed"
 _MOUNTS = "it is about the mounts and namespaces themselves"
 
 # The tests that cannot apply at the landlock tier, by the start of their ids. tests/containment has their
@@ -26,9 +28,32 @@ _MOUNTS = "it is about the mounts and namespaces themselves"
 NOT_AT_LANDLOCK = {
     "brokers/exec/test_rules.py::test_a_session_with_no_exec_rule": "there is always a listener",
     "brokers/exec/test_rules.py::test_explain_names_the_broker": _MOUNTS,
+    "client/test_api.py::test_keywords_take_paths": _LISTING,
+    "client/test_api.py::test_run_confines": _MOUNTS,
+    "client/test_api.py::test_threads_each": _LISTING,
     "containment/test_choice.py": "these start from a host that has both tiers",
+    "delegation/test_labels.py::test_a_label_cuts_open_connections_outlasts_i": _FIXED,
+    "delegation/test_real_sub_agent.py::test_a_sub_agent_that_names_no_tools": _FORBID,
+    "delegation/test_sub_agents.py::test_a_child_is_narrowed": _MOUNTS,
+    "delegation/test_sub_agents.py::test_revoking_from_the_parent": _FIXED,
+    "delegation/test_sub_agents.py::test_the_parents_forbids": _FORBID,
     "everyday/test_git.py::test_commit_all_with_a_tracked_env_file": _GUARD,
     "everyday/test_git.py::test_setting_an_upstream": _GUARD,
+    "gate/test_control.py::test_an_advance_ends": _HANDLE,
+    "gate/test_control.py::test_nothing_in_a_session": _HANDLE,
+    "gate/test_control.py::test_the_agent_can_drop": _FIXED,
+    "gate/test_dispatcher.py::test_a_callback_approves_denies": _HANDLE,
+    "gate/test_dispatcher.py::test_a_session_is_advanced_revoked": _FIXED,
+    "gate/test_dispatcher.py::test_asyncio_runs": _HANDLE,
+    "gate/test_dispatcher.py::test_cancelling": _FIXED,
+    "gate/test_example.py::test_one_claude": _FIXED,
+    "gate/test_files.py::test_a_handle_ends": _HANDLE,
+    "gate/test_files.py::test_a_request_broader": _HANDLE,
+    "gate/test_files.py::test_outside_expand_a_person_sees_the_differe": _HANDLE,
+    "gate/test_files.py::test_what_is_irreversible_guarded": _HANDLE,
+    "gate/test_monotonic.py::TestOwnActs": _FIXED,
+    "gate/test_services.py::test_a_person_can_grant_a_program": _FIXED,
+    "gate/test_services.py::test_commands": _FIXED,
     "lifecycle/": _FIXED,
     "network/test_clients.py::test_git_over_ssh": "ssh takes its home from the host's /etc/passwd",
     "network/test_secrets.py::test_a_readable_file_that_holds": _FORBID,
@@ -41,6 +66,8 @@ NOT_AT_LANDLOCK = {
     "supervisor/test_ending.py::test_sigkill": _FORBID,
     "supervisor/test_own_law.py::test_the_file_of_trusted": _GUARD,
     "supervisor/test_transition.py": _FIXED,
+    "tools/test_servers.py::test_a_server_has_its_own_key": _GUARD,
+    "tools/test_whole_profile.py::test_the_profile_holds": _FIXED,
 }
 
 
