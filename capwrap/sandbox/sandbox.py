@@ -6,11 +6,13 @@ import os
 from collections.abc import Callable, Sequence
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import Any
+from capwrap.authority.hints import TYPE_CHECKING, Any
 from capwrap.kernel import events
-from capwrap.sandbox import keeper
-from capwrap.sandbox.layout import Plan
-from capwrap.sandbox.link import Command, Link
+from capwrap.kernel import signals as signal
+from capwrap.sandbox.link import Command, Confinement, Link
+
+if TYPE_CHECKING:
+    from capwrap.sandbox.layout import Plan
 
 Event = tuple[str, dict[str, Any]]
 
@@ -68,10 +70,12 @@ class Sandbox:
         """
         self._link, keepers_end = to_keeper
         self.backlog: list[Event] = []  # events that arrived while a reply was awaited
+        self.confinement: Confinement | None = None  # set before the first plan, which it goes with
+        self.is_empty = False  # the keeper has reaped init, and is on its way out
         self._init, self.init_pid = -1, 0  # a pidfd, and the pid
         self.pid = spawn([keepers_end, for_brokers[1], *to_init]) if spawn else os.fork()
         if self.pid == 0:
-            keeper.main(keepers_end, for_brokers[1], *to_init)
+            _become_keeper(keepers_end, for_brokers[1], *to_init)
         self.namespace = Namespace(for_brokers[0])
         for link in (keepers_end, for_brokers[1], *to_init):
             link.close()
@@ -79,13 +83,18 @@ class Sandbox:
     def fileno(self) -> int:
         return self._link.fileno()
 
-    def await_ready(self) -> None:
-        """Raises if this host refuses a sandbox of this kind. It may be called once, before all else."""
-        self._receive(until_ready=True)
+    def hindrance(self) -> str:
+        """Why this host refuses a sandbox of this kind, if it does. It may be asked once, before all else."""
+        try:
+            self._receive(until_ready=True)
+        except CapwrapError as error:
+            return str(error)
+        return ""
 
-    def apply(self, plan: Plan) -> list[dict[str, Any]]:
+    def apply(self, plan: "Plan") -> list[dict[str, Any]]:
         """Return once the mounts hold `plan` and nothing else, with each process that had to be ended."""
-        self._link.send("apply", plan.to_dict())
+        self._link.send("apply", {**plan.to_dict(), "confinement": self.confinement})
+        self.confinement = None
         ended = []
         while holders := self._await_reply().get("holders"):  # each is still there, and frozen
             from capwrap.sandbox.naming import name_of
@@ -140,6 +149,18 @@ class Sandbox:
             (self._init,), self.init_pid = fds, body["pid"]
         if kind == "forked" or (kind == "ready" and not until_ready):
             return self._receive(until_ready)
+        self.is_empty = kind == "exited"
         if kind == "failed":
             raise CapwrapError(body["message"])
         return kind, body
+
+
+def _become_keeper(*links: Link) -> None:
+    """Its modules are imported after the fork, so that the supervisor imports its own meanwhile."""
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGSYS + 1))
+        from capwrap.sandbox import keeper
+
+        keeper.main(*links)
+    finally:
+        os._exit(1)
