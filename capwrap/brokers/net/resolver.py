@@ -27,6 +27,9 @@ class StubResolver:
             return b""
         if question.name.lower() == os.uname().nodename.lower():
             return dns.reply(question, dns.NOERROR, "127.0.0.1")
+        # As in a hosts file, a name outlasts its grant, so that the denial can name the port and the cause.
+        if (name := question.name.lower()) in self._names.known():
+            return dns.reply(question, dns.NOERROR, self._names.open(name, ()))
         return self._answer(question)
 
     def _answer(self, question: dns.Question) -> bytes:
