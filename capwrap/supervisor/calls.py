@@ -38,7 +38,7 @@ class Calls:
             for path, resource in private_places(worker.host).items()
             if worker.holds("write", resource)
         }
-        unix = Unix(self, sandbox.bind, f"{sandbox.folder}/control")
+        unix = Unix(self, sandbox.bind, f"{sandbox.folder}/control", self._could_bind)
         stand_ins = StandIns(dispatcher, writable)
         Metadata(dispatcher, abi, self._is_writable, lambda found: unix.made(found) or stand_ins.made(found))
         self._parts = Sockets(dispatcher, self.family, Tcp(self), unix), unix, stand_ins
@@ -74,6 +74,11 @@ class Calls:
 
     def name_at(self, address: str) -> str | None:
         return self._worker.network.broker.name_at(address)
+
+    def _could_bind(self, path: str) -> bool:
+        """The kernel's grant alone decides that."""
+        place = nearest(path, self._places)
+        return self._worker.holds("write", self._places[place] if place else path) or self._is_writable(path)
 
     def _is_writable(self, path: str) -> bool:
         """The kernel's grant and the current set must both allow it, so guards hold against this much."""

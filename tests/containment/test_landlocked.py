@@ -174,6 +174,37 @@ def test_a_port_cannot_be_shared_with_a_server_of_the_host(box):
     inside.do(f"own = {share.format(('127.0.0.1', 0))}; {share.format('own.getsockname()')}")
 
 
+def test_a_socket_binds_through_a_descriptor_of_its_folder(box):
+    inside = session(box)
+    inside.do("server = socket.socket(AF_UNIX); folder = os.open('a', os.O_PATH)")
+    inside.do("server.bind(f'/proc/self/fd/{folder}/s'); server.listen()")
+    assert inside.attempt("socket.socket(AF_UNIX).connect('a/s')") == OK
+
+
+SWAPPED_BINDS = """
+import contextlib
+os.symlink('.', 'one'); os.symlink(theirs, 'other')
+if not (swapper := os.fork()):
+    while True:
+        libc.renameat2(-100, b'one', -100, b'other', 2)
+for _ in range(60):
+    with socket.socket(AF_UNIX) as each, contextlib.suppress(OSError):
+        each.bind('one/s')
+        os.unlink('s')
+os.kill(swapper, 9)
+"""
+
+
+def test_a_hosts_new_socket_is_not_taken_for_one_that_the_session_bound(box):
+    theirs = box.mkdir(box.root / "theirs")
+    outside, inside = Puppet.unconfined(box), session(box)
+    outside.do(f"import socket; server = socket.socket(socket.AF_UNIX); server.bind('{theirs}/s')")
+    outside.do(f"server.listen(); os.utime('{theirs}/s', (2**32, 2**32))")  # as if made during each bind
+    inside.do(f"theirs = '{theirs}'{SWAPPED_BINDS}")
+    connect = f"socket.socket(socket.AF_UNIX).connect('{theirs}/s')"
+    assert (inside.attempt(connect), outside.attempt(connect)) == ("EACCES", OK)
+
+
 def test_both_ways_of_finding_listeners_agree():
     with socket.create_server(("127.0.0.2", 0)) as server:
         port, expected = server.getsockname()[1], [(bytes([127, 0, 0, 2]), os.fstat(server.fileno()).st_ino)]

@@ -12,7 +12,7 @@ AT_FDCWD = -100
 RESOLVE_NO_MAGICLINKS = 0x2
 PATH_MAX = 4096
 
-_OWN_DESCRIPTORS = (b"/proc/self/fd/", b"/proc/thread-self/fd/", b"/dev/fd/")
+OWN_DESCRIPTORS = (b"/proc/self/fd/", b"/proc/thread-self/fd/", b"/dev/fd/")
 _STREAMS = {b"/dev/stdin": b"/dev/fd/0", b"/dev/stdout": b"/dev/fd/1", b"/dev/stderr": b"/dev/fd/2"}
 
 
@@ -63,7 +63,7 @@ class Call:
     def resolve(self, path: bytes, folder: int = AT_FDCWD, follow: bool = True) -> int:
         """An O_PATH descriptor for what the path means to the caller, to whom /proc/self is another."""
         path, base = _STREAMS.get(path, path) if follow else path, None
-        for prefix in _OWN_DESCRIPTORS if path.startswith((b"/proc/", b"/dev/")) else ():
+        for prefix in OWN_DESCRIPTORS if path.startswith((b"/proc/", b"/dev/")) else ():
             number, slash, rest = path.removeprefix(prefix).partition(b"/")
             if number.isdigit() and (follow or slash):
                 base, path = self.descriptor(int(number)), rest.lstrip(b"/")

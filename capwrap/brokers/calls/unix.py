@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 
 from capwrap.authority.resources import CONTROL_SOCKET, nearest
-from capwrap.brokers.calls.caller import AT_FDCWD, Call, Unprivileged, refusal, through
+from capwrap.brokers.calls.caller import AT_FDCWD, OWN_DESCRIPTORS, Call, Unprivileged, refusal, through
 from capwrap.brokers.calls.contract import Outward
 from capwrap.kernel import libc
 
@@ -28,9 +28,12 @@ _UNREMARKABLE = ("/run/nscd", "/run/systemd", "/run/dbus", "/var/lib/sss")
 
 
 class Unix:
-    def __init__(self, outward: Outward, binder: Binder, control: str) -> None:
+    def __init__(
+        self, outward: Outward, binder: Binder, control: str, is_writable: Callable[[str], bool]
+    ) -> None:
         """`control` is where the session's control socket really is."""
         self._outward, self._binder, self._control = outward, binder, os.fsencode(control)
+        self._is_writable = is_writable
         self._prefix = b"\0" + os.urandom(5).hex().encode() + b":"
         self._bound: dict[tuple[int, int], int] = {}  # a descriptor keeps each inode's number from reuse
         self._listening: set[int] = set()
@@ -51,11 +54,17 @@ class Unix:
             _call("bind", sock, self._abstract(name))
             return
         path, began = name.partition(b"\0")[0], time.clock_gettime_ns(CLOCK_REALTIME_COARSE)
-        self._binder(sock.fileno(), call.descriptor(AT_FDCWD), path, call.umask())
-        # A host's socket could have been moved there since. It would be older, and cannot be dated anew.
+        if path.startswith(OWN_DESCRIPTORS):  # to the binder, these would be its own
+            above, _, last = path.rpartition(b"/")
+            self._binder(sock.fileno(), call.resolve(above), last, call.umask())
+        else:
+            self._binder(sock.fileno(), call.descriptor(AT_FDCWD), path, call.umask())
+        # By now the name may lead to a host's socket. One that lies where the session cannot write is not its
+        # own. One that was moved there would be older, and cannot be dated anew.
         found = os.fstat(fd := call.resolve(path, follow=False))
         slack = 0 if found.st_mtime_ns % 10**9 else 10**9  # some file systems keep whole seconds
-        if stat.S_ISSOCK(found.st_mode) and found.st_mtime_ns + slack >= began and not self.made(found):
+        is_new = stat.S_ISSOCK(found.st_mode) and found.st_mtime_ns + slack >= began and not self.made(found)
+        if is_new and self._is_writable(os.readlink(through(fd))):
             if len(self._bound) >= _FEWEST_SWEPT:
                 for key in [key for key, held in self._bound.items() if not os.fstat(held).st_nlink]:
                     os.close(self._bound.pop(key))
