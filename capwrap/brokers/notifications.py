@@ -11,10 +11,10 @@ import _thread
 import errno
 import os
 import select
-import signal
 from collections.abc import Callable, Iterable, Sequence
 
 from capwrap.kernel import notify
+from capwrap.kernel import signals as signal
 from capwrap.kernel.notify import Listener, Notification, Test
 
 MOST_THREADS = 32
