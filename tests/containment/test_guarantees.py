@@ -354,7 +354,8 @@ def signals(scene):
     seize = "checked(libc.ptrace(0x4206, pid, None, None))"
     by_owner = """
 reader, writer = os.pipe()
-fcntl.fcntl(reader, fcntl.F_SETOWN, pid); fcntl.fcntl(reader, fcntl.F_SETFL, os.O_ASYNC); os.write(writer, b'x')
+fcntl.fcntl(reader, fcntl.F_SETOWN, pid)
+fcntl.fcntl(reader, fcntl.F_SETFL, os.O_ASYNC); os.write(writer, b'x')
 """
     inside, other = scene.inside, bystander(scene)
     inside.do("child = subprocess.Popen(['sleep', '600'], process_group=0); pid = child.pid")
