@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from capwrap.brokers.calls.tcp import Tcp
 from capwrap.kernel import listeners
 from tests.containment.scene import PRELUDE
 from tests.support.box import succeeded
@@ -172,6 +173,33 @@ def test_a_port_cannot_be_shared_with_a_server_of_the_host(box):
     share = "socket.create_server({}, reuse_port=True)"
     assert inside.attempt(share.format(outside.value("server.getsockname()"))) == "EADDRINUSE"
     inside.do(f"own = {share.format(('127.0.0.1', 0))}; {share.format('own.getsockname()')}")
+
+
+def test_nor_can_it_be_shared_by_setting_the_option_just_after_the_broker_has_looked():
+    class Late(socket.socket):
+        def getsockopt(self, *_):
+            return 0
+
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as theirs, Late() as same, Late() as beside:
+        for each, host in ((same, "127.0.0.1"), (beside, "127.0.0.2")):
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+            each.bind((host, theirs.getsockname()[1]))
+        with pytest.raises(OSError, match="in use"):
+            Tcp(None).listen(same, 0, 1)
+        Tcp(None).listen(beside, 0, 1)
+        socket.create_connection(beside.getsockname()).close()
+
+
+def test_unused_sockets_cannot_take_the_supervisors_last_descriptors(box):
+    inside = session(box)
+    supervisor = inside.processes()["supervisor"]
+    lower = f"import resource; resource.prlimit({supervisor.pid}, resource.RLIMIT_NOFILE, (128, 128))"
+    Puppet.unconfined(box).do(lower)
+    inside.do("held = []")
+    assert inside.attempt("for _ in range(200): held.append(socket.socket())") == "EMFILE"
+    assert supervisor.num_fds() <= 100
+    inside.do("held.clear()")
+    inside.do("for _ in range(200): socket.socket().close()")
 
 
 def test_a_socket_binds_through_a_descriptor_of_its_folder(box):

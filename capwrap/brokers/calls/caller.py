@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 from collections.abc import Callable, Iterable, Sequence
 
 from capwrap.brokers.notifications import Dispatcher
@@ -23,6 +24,12 @@ def refusal(code: int) -> OSError:
 def through(fd: int) -> str:
     """A name for the very object at a descriptor, even a symlink."""
     return f"/proc/self/fd/{fd}"
+
+
+def is_short_of_descriptors() -> bool:
+    """The last quarter of them is kept for the supervisor's own work, such as a revocation."""
+    os.close(lowest_free := os.open("/", os.O_PATH))
+    return lowest_free >= resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4
 
 
 class Call:

@@ -11,7 +11,7 @@ import errno
 import os
 import struct
 
-from capwrap.brokers.calls.caller import Call, Unprivileged, refusal, serve
+from capwrap.brokers.calls.caller import Call, Unprivileged, is_short_of_descriptors, refusal, serve
 from capwrap.brokers.calls.family import Family
 from capwrap.brokers.calls.tcp import Tcp
 from capwrap.brokers.calls.unix import Unix
@@ -57,10 +57,7 @@ class Sockets:
                 raise refusal(errno.EPROTONOSUPPORT)
         elif (family, protocol) != (_socket.AF_NETLINK, _socket.NETLINK_ROUTE):
             raise refusal(errno.EPROTONOSUPPORT)
-        if len(self._held) >= self._sweep_at:
-            self._sweep()
-        if len(self._held) >= _MOST_HELD:
-            raise refusal(errno.EMFILE)
+        self._make_room()
         with self._unprivileged:
             sock = Socket(family, kind, protocol)
         os.set_blocking(sock.fileno(), not flags & _socket.SOCK_NONBLOCK)
@@ -99,6 +96,7 @@ class Sockets:
 
     def _bind_held(self, call: Call, sock: Socket, address: bytes) -> None:
         if sock.family == _socket.AF_UNIX:
+            self._make_room()
             self._unix.bind(call, sock, address)
             return
         with self._unprivileged:
@@ -130,6 +128,13 @@ class Sockets:
             raise
         self._held.pop(inode, None)
         return 0
+
+    def _make_room(self) -> None:
+        if len(self._held) >= self._sweep_at or is_short_of_descriptors():
+            self._sweep()
+            self._unix.sweep()
+            if len(self._held) >= _MOST_HELD or is_short_of_descriptors():
+                raise refusal(errno.EMFILE)
 
     def _sweep(self) -> None:
         """Let go of the sockets that the agent closed before they were put to use."""

@@ -11,7 +11,15 @@ import stat
 from collections.abc import Mapping
 from functools import partial
 
-from capwrap.brokers.calls.caller import AT_FDCWD, Call, Unprivileged, refusal, serve, through
+from capwrap.brokers.calls.caller import (
+    AT_FDCWD,
+    Call,
+    Unprivileged,
+    is_short_of_descriptors,
+    refusal,
+    serve,
+    through,
+)
 from capwrap.brokers.notifications import Dispatcher
 from capwrap.kernel.notify import Test
 
@@ -70,6 +78,8 @@ class StandIns:
         number = b"%d" % int.from_bytes(fcntl.ioctl(master, TIOCGPTN, bytes(4)), "little")
         for stale in [each for each, fd in self._terminals.items() if not os.fstat(fd).st_nlink]:
             os.close(self._terminals.pop(stale))
+        if is_short_of_descriptors():
+            raise refusal(errno.EMFILE)
         self._terminals[number] = os.open(_PTS + number, os.O_PATH)
         return master
 

@@ -55,10 +55,13 @@ class Tcp:
         return inode in self._listening
 
     def listen(self, sock: Socket, inode: int, backlog: int) -> None:
-        # With SO_REUSEPORT it could share in the connections to another program of the same user.
-        if sock.family != _socket.AF_NETLINK and sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEPORT):
-            others = listeners.on_port(sock.getsockname()[1])
-            if any(each.inode not in self._listening for each in others):
+        # With SO_REUSEPORT it could share in the connections to another program of the same user. The agent
+        # can set that option at any moment, so it is not asked for.
+        if sock.family != _socket.AF_NETLINK:
+            others = [
+                each for each in listeners.on_port(sock.getsockname()[1]) if not self.listens(each.inode)
+            ]
+            if any(_overlaps(sock, each) for each in others):
                 raise refusal(errno.EADDRINUSE)
         self._listening.add(inode)
         libc.call("listen", sock.fileno(), backlog)
@@ -130,6 +133,21 @@ def _takers(target: Endpoint) -> set[int]:
     if len(target.ip) == 16:
         return exact or {each.inode for each in wild if each.ip == bytes(16)}
     return exact or {each.inode for each in wild if not each.is_v6_only}
+
+
+def _overlaps(sock: Socket, other: listeners.Listening) -> bool:
+    """Whether some connection to their port would suit both."""
+    ip = _socket.inet_pton(sock.family, sock.getsockname()[0])
+    is_v6_only = len(ip) == 16 and bool(sock.getsockopt(_socket.IPPROTO_IPV6, _socket.IPV6_V6ONLY))
+    return any(
+        len(ours) == len(theirs) and (ours == theirs or not any(ours) or not any(theirs))
+        for ours in _served(ip, is_v6_only)
+        for theirs in _served(other.ip, other.is_v6_only)
+    )
+
+
+def _served(ip: bytes, is_v6_only: bool) -> list[bytes]:
+    return [ip, bytes(4)] if ip == bytes(16) and not is_v6_only else [ip.removeprefix(_MAPPED)]
 
 
 def _as_local(target: Endpoint) -> Endpoint | None:

@@ -45,6 +45,11 @@ class Unix:
     def listens(self, inode: int) -> bool:
         return inode in self._listening
 
+    def sweep(self) -> None:
+        """Forget the sockets whose files have been removed."""
+        for key in [key for key, held in self._bound.items() if not os.fstat(held).st_nlink]:
+            os.close(self._bound.pop(key))
+
     def close(self) -> None:
         while self._bound:
             os.close(self._bound.popitem()[1])
@@ -66,8 +71,7 @@ class Unix:
         is_new = stat.S_ISSOCK(found.st_mode) and found.st_mtime_ns + slack >= began and not self.made(found)
         if is_new and self._is_writable(os.readlink(through(fd))):
             if len(self._bound) >= _FEWEST_SWEPT:
-                for key in [key for key, held in self._bound.items() if not os.fstat(held).st_nlink]:
-                    os.close(self._bound.pop(key))
+                self.sweep()
             self._bound[found.st_dev, found.st_ino] = os.dup(fd)
 
     def listen(self, sock: Socket, inode: int, backlog: int) -> None:
