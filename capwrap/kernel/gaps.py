@@ -89,12 +89,11 @@ def _close_files(rules: _Rules, abi: int) -> None:
     for request in _CHANGING_IOCTLS.values():
         rules.answer(errno.EPERM, "ioctl", rules.equal(1, request))
     for name, position in (("open", 1), ("openat", 2)):
-        # Opening for neither reading nor writing takes no Landlock right, and still allows ioctl.
+        # Opening for neither reading nor writing takes no Landlock right, and allows ioctl and leases.
         rules.answer(errno.EACCES, name, rules.has(position, _ACCESS_MODE))
         if abi < landlock.ABI_TRUNCATE:
             rules.answer(errno.EACCES, name, rules.equal(position, os.O_TRUNC, os.O_TRUNC | _ACCESS_MODE))
-    if abi < landlock.ABI_IOCTL_DEV:  # its flags are in memory, where a filter cannot look
-        rules.answer(errno.ENOSYS, "openat2")
+    rules.answer(errno.ENOSYS, "openat2")  # its flags are in memory, where a filter cannot look
 
 
 def _close_processes(rules: _Rules, abi: int) -> None:

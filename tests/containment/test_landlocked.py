@@ -233,6 +233,15 @@ def test_a_hosts_new_socket_is_not_taken_for_one_that_the_session_bound(box):
     assert (inside.attempt(connect), outside.attempt(connect)) == ("EACCES", OK)
 
 
+def test_an_ungranted_file_cannot_be_opened_for_neither_reading_nor_writing(box):
+    path = bytes(box.write(box.root / "ungranted", ""))
+    outside, inside = Puppet.unconfined(box), session(box)
+    outside.do(PRELUDE)
+    by_openat2 = f"checked(libc.syscall(437, -100, {path}, struct.pack('3Q', 3, 0, 0), 24))"
+    for act, error in ((f"os.open({path}, 3)", "EACCES"), (by_openat2, "ENOSYS")):
+        assert (inside.attempt(act), outside.attempt(act)) == (error, OK)
+
+
 def test_both_ways_of_finding_listeners_agree():
     with socket.create_server(("127.0.0.2", 0)) as server:
         port, expected = server.getsockname()[1], [(bytes([127, 0, 0, 2]), os.fstat(server.fileno()).st_ino)]
