@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from capwrap.brokers.calls.tcp import Tcp
 from capwrap.kernel import listeners
 from tests.containment.scene import PRELUDE
 from tests.support.box import succeeded
@@ -172,6 +173,73 @@ def test_a_port_cannot_be_shared_with_a_server_of_the_host(box):
     share = "socket.create_server({}, reuse_port=True)"
     assert inside.attempt(share.format(outside.value("server.getsockname()"))) == "EADDRINUSE"
     inside.do(f"own = {share.format(('127.0.0.1', 0))}; {share.format('own.getsockname()')}")
+
+
+def test_nor_can_it_be_shared_by_setting_the_option_just_after_the_broker_has_looked():
+    class Late(socket.socket):
+        def getsockopt(self, *_):
+            return 0
+
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as theirs, Late() as same, Late() as beside:
+        for each, host in ((same, "127.0.0.1"), (beside, "127.0.0.2")):
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+            each.bind((host, theirs.getsockname()[1]))
+        with pytest.raises(OSError, match="in use"):
+            Tcp(None).listen(same, 0, 1)
+        Tcp(None).listen(beside, 0, 1)
+        socket.create_connection(beside.getsockname()).close()
+
+
+def test_unused_sockets_cannot_take_the_supervisors_last_descriptors(box):
+    inside = session(box)
+    supervisor = inside.processes()["supervisor"]
+    lower = f"import resource; resource.prlimit({supervisor.pid}, resource.RLIMIT_NOFILE, (128, 128))"
+    Puppet.unconfined(box).do(lower)
+    inside.do("held = []")
+    assert inside.attempt("for _ in range(200): held.append(socket.socket())") == "EMFILE"
+    assert supervisor.num_fds() <= 100
+    inside.do("held.clear()")
+    inside.do("for _ in range(200): socket.socket().close()")
+
+
+def test_a_socket_binds_through_a_descriptor_of_its_folder(box):
+    inside = session(box)
+    inside.do("server = socket.socket(AF_UNIX); folder = os.open('a', os.O_PATH)")
+    inside.do("server.bind(f'/proc/self/fd/{folder}/s'); server.listen()")
+    assert inside.attempt("socket.socket(AF_UNIX).connect('a/s')") == OK
+
+
+SWAPPED_BINDS = """
+import contextlib
+os.symlink('.', 'one'); os.symlink(theirs, 'other')
+if not (swapper := os.fork()):
+    while True:
+        libc.renameat2(-100, b'one', -100, b'other', 2)
+for _ in range(60):
+    with socket.socket(AF_UNIX) as each, contextlib.suppress(OSError):
+        each.bind('one/s')
+        os.unlink('s')
+os.kill(swapper, 9)
+"""
+
+
+def test_a_hosts_new_socket_is_not_taken_for_one_that_the_session_bound(box):
+    theirs = box.mkdir(box.root / "theirs")
+    outside, inside = Puppet.unconfined(box), session(box)
+    outside.do(f"import socket; server = socket.socket(socket.AF_UNIX); server.bind('{theirs}/s')")
+    outside.do(f"server.listen(); os.utime('{theirs}/s', (2**32, 2**32))")  # as if made during each bind
+    inside.do(f"theirs = '{theirs}'{SWAPPED_BINDS}")
+    connect = f"socket.socket(socket.AF_UNIX).connect('{theirs}/s')"
+    assert (inside.attempt(connect), outside.attempt(connect)) == ("EACCES", OK)
+
+
+def test_an_ungranted_file_cannot_be_opened_for_neither_reading_nor_writing(box):
+    path = bytes(box.write(box.root / "ungranted", ""))
+    outside, inside = Puppet.unconfined(box), session(box)
+    outside.do(PRELUDE)
+    by_openat2 = f"checked(libc.syscall(437, -100, {path}, struct.pack('3Q', 3, 0, 0), 24))"
+    for act, error in ((f"os.open({path}, 3)", "EACCES"), (by_openat2, "ENOSYS")):
+        assert (inside.attempt(act), outside.attempt(act)) == (error, OK)
 
 
 def test_both_ways_of_finding_listeners_agree():

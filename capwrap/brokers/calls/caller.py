@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 from collections.abc import Callable, Iterable, Sequence
 
 from capwrap.brokers.notifications import Dispatcher
@@ -12,7 +13,7 @@ AT_FDCWD = -100
 RESOLVE_NO_MAGICLINKS = 0x2
 PATH_MAX = 4096
 
-_OWN_DESCRIPTORS = (b"/proc/self/fd/", b"/proc/thread-self/fd/", b"/dev/fd/")
+OWN_DESCRIPTORS = (b"/proc/self/fd/", b"/proc/thread-self/fd/", b"/dev/fd/")
 _STREAMS = {b"/dev/stdin": b"/dev/fd/0", b"/dev/stdout": b"/dev/fd/1", b"/dev/stderr": b"/dev/fd/2"}
 
 
@@ -23,6 +24,12 @@ def refusal(code: int) -> OSError:
 def through(fd: int) -> str:
     """A name for the very object at a descriptor, even a symlink."""
     return f"/proc/self/fd/{fd}"
+
+
+def is_short_of_descriptors() -> bool:
+    """The last quarter of them is kept for the supervisor's own work, such as a revocation."""
+    os.close(lowest_free := os.open("/", os.O_PATH))
+    return lowest_free >= resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4
 
 
 class Call:
@@ -63,7 +70,7 @@ class Call:
     def resolve(self, path: bytes, folder: int = AT_FDCWD, follow: bool = True) -> int:
         """An O_PATH descriptor for what the path means to the caller, to whom /proc/self is another."""
         path, base = _STREAMS.get(path, path) if follow else path, None
-        for prefix in _OWN_DESCRIPTORS if path.startswith((b"/proc/", b"/dev/")) else ():
+        for prefix in OWN_DESCRIPTORS if path.startswith((b"/proc/", b"/dev/")) else ():
             number, slash, rest = path.removeprefix(prefix).partition(b"/")
             if number.isdigit() and (follow or slash):
                 base, path = self.descriptor(int(number)), rest.lstrip(b"/")
