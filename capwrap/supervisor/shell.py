@@ -69,8 +69,8 @@ class _Shell(Owner):
         self._forward(running=False)  # a key pressed during the launch may have come before the command
 
     def stopped(self, number: int) -> None:
-        """Stop too, so that the shell gets its prompt back."""
-        if self.at_terminal:
+        """Stop too, so that the shell gets its prompt back, unless `fg` has overtaken the news."""
+        if self.at_terminal and not _has_resumed(self._supervisor.root.sandbox.pid):
             self._forward()
             with events.Alarm(signal.SIGCONT, self._supervisor.next_lapse()):  # nothing outlasts its time
                 _take(number)
@@ -90,6 +90,20 @@ class _Shell(Owner):
             os.tcsetpgrp(self._terminal, os.getpgrp())
         except PermissionError:
             pass
+
+
+def _has_resumed(keeper: int) -> bool:
+    """Whether /proc shows init's children, of which the command is one, and all of them awake."""
+    from capwrap.kernel.cgroups import children
+
+    states = set()
+    try:
+        for pid in (pid for init in children(keeper) for pid in children(init)):
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                states.add(file.read().rpartition(b")")[2].split()[0])
+    except (OSError, IndexError):
+        return False
+    return bool(states) and states <= {b"R", b"S", b"D"}
 
 
 def _take(number: int) -> None:

@@ -1,6 +1,7 @@
 """`capwrap run` as a job of an interactive shell on a real pty."""
 
 import shlex
+import time
 
 import psutil
 import pytest
@@ -134,6 +135,23 @@ def test_ctrl_z_stops_the_whole_job_and_fg_resumes_it(terminal, start):
     terminal.type("again\n")
     terminal.expect("read AGAIN")
     assert terminal.status() == 3
+
+
+def test_a_stop_that_capwrap_hears_of_only_after_fg_does_not_stop_the_job_again(terminal, start):
+    """So it goes when a second Ctrl-Z comes before capwrap has woken from the first."""
+    (command,) = start("print('ready'); print('read', input().upper())")
+    (supervisor,) = psutil.Process(terminal.shell.pid).children()
+    supervisor.suspend()
+    terminal.expect("Stopped")
+    command.suspend()
+    wait_until(lambda: all_stopped([command]), "the command stops")
+    assert terminal.status() == 147
+    time.sleep(0.2)  # for the news to reach the supervisor's socket
+    terminal.type("fg\n")
+    wait_until(lambda: none_stopped([command]), "the command resumes")
+    terminal.type("again\n")
+    terminal.expect("read AGAIN")
+    assert terminal.status() == 0
 
 
 # As editors and agent CLIs do: read Ctrl-Z as a key, restore the terminal, and stop by a signal.
