@@ -8,7 +8,7 @@ import pytest
 from capwrap.brokers.calls.tcp import Tcp
 from capwrap.kernel import listeners
 from tests.containment.scene import PRELUDE
-from tests.support.box import succeeded
+from tests.support.box import SLOWNESS, succeeded
 from tests.support.confinement import OK, Puppet, profile, records
 from tests.support.repository import make_repository
 
@@ -82,7 +82,7 @@ def test_a_forbidden_program_among_granted_ones_is_stopped_by_the_exec_broker(bo
 
 
 def test_a_files_expiry_ends_the_session(box):
-    options = profile(box, 'needs.read = [{ resource = "a", time = "2s" }]', "shell")
+    options = profile(box, f'needs.read = [{{ resource = "a", time = "{2 * SLOWNESS}s" }}]', "shell")
     result = box.sh("cat a/file; sleep 60", *options)
     assert (result.returncode, result.stdout) == (125, "a")
     assert "ran out, which ended the session" in result.stderr

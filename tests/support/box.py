@@ -23,7 +23,8 @@ from tests.support.confinement import eventually
 from tests.support.requirements import SEARCH_PATH
 
 CAPWRAP = str(Path(sysconfig.get_path("scripts"), "capwrap"))
-TIMEOUT = 120
+SLOWNESS = 10 if os.environ.get("CAPWRAP_TEST_GUEST") else 1  # ci/stock-kernel may be emulating
+TIMEOUT = 120 * SLOWNESS
 
 # Every Debian and Ubuntu system has this account, and its uid and gid differ. `nobody` would hide bugs:
 # in a user namespace, every file of an unmapped owner seems to be nobody's own.
