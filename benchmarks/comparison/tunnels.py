@@ -22,6 +22,7 @@ class Source(socketserver.BaseRequestHandler):
         for _ in range(int.from_bytes(self.request.recv(4))):
             self.request.sendall(block)
         self.request.sendall(b".")
+        self.request.recv(1)  # the client closes first, since a proxy may drop what it holds at a close
 
 
 def fetch(port: int, mebibytes: int) -> None:

@@ -1,4 +1,4 @@
-"""Three small tasks that serve the A/B alone: no test or example uses them. They are model-written.
+"""Three small tasks that serve only the A/B and its own test. They are model-written.
 
 Each turns `inputs` and one `reference` file, which its profile does not foresee, into `out/result`.
 """
