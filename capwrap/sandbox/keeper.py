@@ -10,7 +10,6 @@ import errno
 import os
 import resource
 import select
-import sys
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any, NoReturn
@@ -19,13 +18,13 @@ from capwrap.kernel import signals as signal
 from capwrap.sandbox import descriptors, init
 from capwrap.sandbox.attic import Attic, clone
 from capwrap.sandbox.eviction import Eviction
+from capwrap.sandbox.keeping import Keeper, leave_supervisor
 from capwrap.sandbox.layout import Plan
-from capwrap.sandbox.link import Command, Confinement, Link, Message, describe
+from capwrap.sandbox.link import Command, Confinement, Link, describe
 from capwrap.sandbox.news import News
 from capwrap.sandbox.tree import Tree
 from capwrap.sandbox.watch import Watch
 
-_ROUSE_AGAIN = 0.05  # seconds
 _NO_NAMESPACES = (
     "this host does not let this user make namespaces ({}); `capwrap doctor` says how to allow them"
 )
@@ -65,27 +64,6 @@ def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoR
         os._exit(0)
 
 
-def leave_supervisor(links: list[Link]) -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGSYS + 1))
-    process.forget_launch("capwrap-keeper")
-    # Soon every path leads to files that the agent can write, and this process has capabilities.
-    sys.meta_path.clear()
-    null = os.open(os.devnull, os.O_RDWR)
-    for fd in (0, 1, 2):
-        os.dup2(null, fd)
-    process.close_all_but([0, 1, 2, *(link.fileno() for link in links)])
-    os.chdir("/")
-    os.umask(0)
-
-
-def rouse_supervisor(host_root: int, timer: int) -> None:
-    """Only the supervisor can derive what is left after a lapse, so it may not stay stopped past one."""
-    with open(os.open(f"proc/{os.getppid()}/stat", os.O_RDONLY, dir_fd=host_root), "rb") as file:
-        if file.read().rpartition(b") ")[2].startswith(b"T"):
-            os.kill(os.getppid(), signal.SIGCONT)
-    events.set_timer(timer, events.boot_time() + _ROUSE_AGAIN)
-
-
 def _enter_namespaces() -> None:
     try:
         namespaces.unshare_all()
@@ -95,14 +73,13 @@ def _enter_namespaces() -> None:
     process.forbid_dumping()  # not before: it would make uid_map unwritable
 
 
-class _Keeper:
+class _Keeper(Keeper):
     def __init__(self, supervisor: Link, brokers: Link, to_init: Link, news: News) -> None:
-        self._supervisor, self._brokers, self._init = supervisor, brokers, to_init
-        self._news = news
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         namespaces.raise_loopback()
         self._attic = Attic()
+        super().__init__(supervisor, brokers, to_init, news, self._attic.host)
         (proc,) = self._hear_init("ready")[2]
         self._attic.attach_proc(proc)
         supervisor.send("ready")
@@ -110,55 +87,15 @@ class _Keeper:
         self._tree = Tree(self._attic, self._eviction)
         self._watch = Watch(self._attic, self._tree)
         self._changes = events.signalfd([signal.SIGIO])
-        self._timer = self._lapse = -1
-        self._poll = select.poll()
-        for fd in (supervisor.fileno(), brokers.fileno(), to_init.fileno(), self._changes):
-            self._poll.register(fd, select.POLLIN)
+        self._readers[self._changes] = self._hear_changes
+        self._poll.register(self._changes, select.POLLIN)
 
-    def serve(self) -> tuple[str, dict[str, Any]]:
-        """Work until the sandbox is to end, and return what to tell the supervisor once it has."""
-        while True:
-            room = select.POLLOUT if self._news.waiting else 0
-            self._poll.modify(self._supervisor.fileno(), select.POLLIN | room)
-            for fd, ready in self._poll.poll():
-                if fd == self._timer:
-                    return "exited", {"expired": True}
-                if fd == self._lapse:
-                    rouse_supervisor(self._attic.host, self._lapse)
-                elif fd == self._changes:
-                    events.read_signals(fd)
-                    self._mend()
-                elif fd == self._brokers.fileno():
-                    self._lend()
-                elif fd == self._init.fileno():
-                    kind, body, _ = self._hear_init("stopped", "exited")
-                    if kind == "exited":
-                        return kind, body
-                    self._news.tell(kind, body)
-                elif ready == select.POLLOUT:
-                    self._news.send()
-                elif not (message := self._supervisor.receive()) or message[0] == "end":
-                    return "exited", {"code": 128 + signal.SIGKILL}
-                else:
-                    self._obey(*message)
-                    break  # what else was ready may have been dealt with
+    def _hear_changes(self) -> None:
+        events.read_signals(self._changes)
+        self._mend()
 
-    def _obey(self, kind: str, body: dict[str, Any], fds: list[int]) -> None:
-        if kind == "signal":
-            self._init.send(kind, body)
-            return
-        if kind == "lapse":
-            if self._lapse < 0:
-                self._lapse = events.timerfd(0)
-                self._poll.register(self._lapse, select.POLLIN)
-            events.set_timer(self._lapse, body["moment"])
-        elif kind == "apply":
-            self._apply(Plan.from_dict(body), body["confinement"])
-            self._supervisor.send("done")
-        else:
-            self._supervisor.send("done", self._start(Command(**body), fds))
-
-    def _apply(self, plan: Plan, confinement: list[Any] | None) -> None:
+    def _apply(self, body: dict[str, Any]) -> None:
+        plan, confinement = Plan.from_dict(body), body["confinement"]
         if confinement:  # init sees to this while the mounts are made
             self._init.send("confine", Confinement(*confinement)._asdict(), [self._attic.namespace])
         if events.read_signals(self._changes):
@@ -233,9 +170,3 @@ class _Keeper:
     def _mend(self) -> None:
         for path, exposed in self._watch.mend():
             self._news.tell("restored", {"path": path, "exposed": exposed})
-
-    def _hear_init(self, *expected: str) -> Message:
-        message = self._init.receive()
-        if message is None or message[0] not in expected:
-            raise CapwrapError(message[1].get("message", "") if message else "the sandbox's init was killed")
-        return message

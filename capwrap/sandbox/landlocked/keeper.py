@@ -9,17 +9,16 @@ import os
 import select
 import struct
 
-from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any, NoReturn
 from capwrap.authority.resources import nearest, parent
 from capwrap.kernel import events, landlock, libc, mounts, process
 from capwrap.kernel import signals as signal
 from capwrap.sandbox import descriptors, nodes
-from capwrap.sandbox.keeper import leave_supervisor, rouse_supervisor
+from capwrap.sandbox.keeping import Keeper, leave_supervisor
 from capwrap.sandbox.landlocked import init, remains, ruleset
 from capwrap.sandbox.landlocked.places import RUN
 from capwrap.sandbox.layout import EMPTY, HOME, TMPFS, Handle, Plan
-from capwrap.sandbox.link import Command, Link, Message, describe
+from capwrap.sandbox.link import Command, Link, describe
 from capwrap.sandbox.news import News
 
 
@@ -57,51 +56,16 @@ def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link, folder
         os._exit(0)
 
 
-class _Keeper:
+class _Keeper(Keeper):
     def __init__(self, supervisor: Link, brokers: Link, to_init: Link, news: News, folder: int) -> None:
-        self._supervisor, self._brokers, self._init, self._news = supervisor, brokers, to_init, news
-        self._folder, self._root = folder, os.open("/", os.O_PATH)
-        self._plan, self._timer, self._ruleset, self._lapse = EMPTY, -1, -1, events.timerfd(0)
-        self._poll = select.poll()
-        for fd in (supervisor.fileno(), brokers.fileno(), to_init.fileno(), self._lapse):
-            self._poll.register(fd, select.POLLIN)
+        super().__init__(supervisor, brokers, to_init, news, os.open("/", os.O_PATH))
+        self._folder, self._plan, self._ruleset = folder, EMPTY, -1
 
-    def serve(self) -> tuple[str, dict[str, Any]]:
-        """Work until the sandbox is to end, and return what to tell the supervisor once it has."""
-        while True:
-            room = select.POLLOUT if self._news.waiting else 0
-            self._poll.modify(self._supervisor.fileno(), select.POLLIN | room)
-            for fd, ready in self._poll.poll():
-                if fd == self._timer:
-                    return "exited", {"expired": True}
-                if fd == self._lapse:
-                    rouse_supervisor(self._root, self._lapse)
-                elif fd == self._brokers.fileno():
-                    self._lend()
-                elif fd == self._init.fileno():
-                    kind, body, _ = self._hear_init("stopped", "exited")
-                    if kind == "exited":
-                        return kind, body
-                    self._news.tell(kind, body)
-                elif ready == select.POLLOUT:
-                    self._news.send()
-                elif not (message := self._supervisor.receive()) or message[0] == "end":
-                    return "exited", {"code": 128 + signal.SIGKILL}
-                else:
-                    self._obey(*message)
-
-    def _obey(self, kind: str, body: dict[str, Any], fds: list[int]) -> None:
-        if kind == "signal":
-            self._init.send(kind, body)
-        elif kind == "lapse":
-            events.set_timer(self._lapse, body["moment"])
-        elif kind == "apply":  # after the first, only the handles differ
-            is_first, self._plan = self._plan is EMPTY, Plan.from_dict(body)
-            if is_first:
-                self._furnish()
-            self._supervisor.send("done")
-        else:
-            self._supervisor.send("done", self._start(Command(**body), fds))
+    def _apply(self, body: dict[str, Any]) -> None:
+        """After the first plan, only the handles differ."""
+        is_first, self._plan = self._plan is EMPTY, Plan.from_dict(body)
+        if is_first:
+            self._furnish()
 
     def _furnish(self) -> None:
         plan = self._plan
@@ -120,7 +84,7 @@ class _Keeper:
 
     def _start(self, command: Command, fds: list[int]) -> dict[str, Any]:
         descriptors.check_stdio(fds[:3])
-        self._ruleset = ruleset.build(self._root, self._plan, fds[:3], command.landlock_abi)
+        self._ruleset = ruleset.build(self._host_root, self._plan, fds[:3], command.landlock_abi)
         handles = [self._open(handle) for handle in self._plan.handles]
         self._timer = events.timerfd(command.deadline)
         self._poll.register(self._timer, select.POLLIN)
@@ -132,7 +96,7 @@ class _Keeper:
     def _open(self, handle: Handle) -> int:
         flags = os.O_RDWR | os.O_APPEND if handle.writable and not handle.folder else os.O_RDONLY
         try:
-            fd = mounts.open_path(self._root, handle.path, flags | os.O_NONBLOCK | os.O_NOCTTY)
+            fd = mounts.open_path(self._host_root, handle.path, flags | os.O_NONBLOCK | os.O_NOCTTY)
         except OSError as error:
             raise OSError(error.errno, f"{handle.path}: {os.strerror(error.errno or 0)}") from None
         os.set_blocking(fd, True)
@@ -181,9 +145,3 @@ class _Keeper:
         if code := os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]):
             raise OSError(max(code, errno.EPERM), "")
         return os.dup(sock)
-
-    def _hear_init(self, *expected: str) -> Message:
-        message = self._init.receive()
-        if message is None or message[0] not in expected:
-            raise CapwrapError(message[1].get("message", "") if message else "the sandbox's init was killed")
-        return message
