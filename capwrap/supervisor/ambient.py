@@ -22,6 +22,7 @@ from capwrap.kernel import events, process
 from capwrap.profile.options import AMBIENT, published
 from capwrap.profile.task import Request, compile_task
 from capwrap.supervisor.loop import Loop
+from capwrap.supervisor.opening import ledger_path, what_runs
 from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.prepare import store_of
 from capwrap.supervisor.result import Outcome
@@ -31,7 +32,6 @@ from capwrap.wire.channel import Channel
 NOTICE = "PERMISSIONS=ambient: the command runs UNCONFINED, with all of your files, network and credentials"
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Unconfined:
@@ -39,16 +39,13 @@ class Unconfined:
 
     def __init__(self, request: Request, owner: Owner) -> None:
         self._request, self._owner, self._caller = request, owner, owner.caller
-        self._store, options = store_of(request.environ), request.options
+        self._store = store_of(request.environ)
         self._task = compile_task(request, {}, self._store.cache)
         self._id, self._loop, self._began = new_session_id(), Loop(), time.time()
         self._signals = events.signalfd((*_FORWARDED, signal.SIGCHLD))
         self._exit_code: int | None = None
         self._followers: list[Channel] = []
-        path = self._store.ledger(self._id)
-        if options.ledger:
-            folder, name = os.path.split(os.path.join(request.workspace, options.ledger))
-            path = os.path.join(os.path.realpath(folder), name)
+        path = ledger_path(request, self._store, self._id)
         self._ledger = Ledger(path, self._id, self._task.start.task_id, self._task.start.name)
 
     def launch(self) -> None:
@@ -57,7 +54,7 @@ class Unconfined:
         self._store.register(self._id, self._ledger.path, self._request.options.name)
         listener = socket.create_server(f"\0{address}", family=socket.AF_UNIX)
         self._owner.say(NOTICE)
-        process.prctl(_PR_SET_CHILD_SUBREAPER, 1, "child subreaper")
+        process.adopt_orphans()
         self._command = self._start()
         self._owner.let_go()
         self._loop.add(self._signals, self._take_signals)
@@ -85,15 +82,8 @@ class Unconfined:
         return outcome._replace(session=self._id, tier=AMBIENT, ledger=ledger.path, ledger_head=ledger.head)
 
     def _opening(self) -> dict[str, Any]:
-        request, task = self._request, self._task
         return {
-            "argv": list(request.argv),
-            "name": request.options.name,
-            "workspace": request.workspace,
-            "home": task.host.home,
-            "principal": task.start.principal,
-            "profiles": [{"name": each.name, "hash": each.hash} for each in task.profiles],
-            "ranks": task.gate.ranks,
+            **what_runs(self._request, self._task),
             "tier": AMBIENT,
             "landlock_abi": 0,
             "unenforced_guards": [NOTICE],

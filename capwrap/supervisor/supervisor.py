@@ -16,6 +16,7 @@ from capwrap.supervisor.aftermath import Aftermath
 from capwrap.supervisor.creations import Creations
 from capwrap.supervisor.loop import Loop
 from capwrap.supervisor.network import Network
+from capwrap.supervisor.opening import ledger_path
 from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.prepare import Prepared, settle, warnings
 from capwrap.supervisor.result import Outcome
@@ -154,10 +155,7 @@ class Supervisor:
 
     def _open_ledger(self) -> Ledger:
         request, state = self.prepared.request, self.prepared.task.start
-        path = self.prepared.store.ledger(self.session)
-        if request.options.ledger:
-            folder, name = os.path.split(os.path.join(request.workspace, request.options.ledger))
-            path = os.path.join(os.path.realpath(folder), name)
+        path = ledger_path(request, self.prepared.store, self.session)
         return Ledger(
             path, self.session, state.task_id, state.name, self.prepared.task.host.limits.ledger_size
         )

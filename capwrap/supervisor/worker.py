@@ -24,6 +24,7 @@ from capwrap.supervisor.books import Above, Books
 from capwrap.supervisor.furnishing import furnish
 from capwrap.supervisor.homes import StoredHome
 from capwrap.supervisor.network import Network
+from capwrap.supervisor.opening import what_runs
 from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.prepare import Prepared
 from capwrap.supervisor.taint import Taint
@@ -99,13 +100,7 @@ class Worker:
     def opening(self) -> dict[str, Any]:
         request, task, enforcement = self.prepared.request, self.prepared.task, self.prepared.enforcement
         return {
-            "argv": list(request.argv),
-            "name": request.options.name,
-            "workspace": request.workspace,
-            "home": task.host.home,
-            "principal": task.start.principal,
-            "profiles": [{"name": each.name, "hash": each.hash} for each in task.profiles],
-            "ranks": task.gate.ranks,
+            **what_runs(request, task),
             "watch": self.supervisor.prepared.request.options.watch,
             "tier": enforcement.tier,
             "landlock_abi": enforcement.landlock_abi,
