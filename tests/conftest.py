@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import pytest
@@ -7,6 +8,7 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support import tiers  # noqa: E402
 from tests.support.box import Box, ordinary_user  # noqa: E402
 from tests.support.container import IDENTITIES  # noqa: E402
+from tests.support.net.certs import CertificateAuthority  # noqa: E402
 from tests.support.requirements import unavailable  # noqa: E402
 
 
@@ -32,6 +34,18 @@ def user_box():
     """A throw-away tree for an ordinary user only."""
     with Box(*ordinary_user()) as made:
         yield made
+
+
+@pytest.fixture(scope="session")
+def company_ca(tmp_path_factory):
+    return CertificateAuthority(tmp_path_factory.mktemp("ca"))
+
+
+@pytest.fixture
+def keep():
+    """Enters a context manager for the rest of the test."""
+    with contextlib.ExitStack() as stack:
+        yield stack.enter_context
 
 
 def pytest_collection_modifyitems(items):

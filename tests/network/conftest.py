@@ -1,24 +1,10 @@
-import contextlib
 import socket
 
 import pytest
 
 from tests.support.agents.refusing_proxy import RefusingProxy
-from tests.support.net.certs import CertificateAuthority
 from tests.support.net.origin import Origin
 from tests.support.net.site import NAMES, Site
-
-
-@pytest.fixture(scope="session")
-def company_ca(tmp_path_factory):
-    return CertificateAuthority(tmp_path_factory.mktemp("ca"))
-
-
-@pytest.fixture
-def keep():
-    """Enters a context manager for the rest of the test."""
-    with contextlib.ExitStack() as stack:
-        yield stack.enter_context
 
 
 @pytest.fixture

@@ -1,24 +1,9 @@
-import contextlib
-
 import pytest
 
 from capwrap.brokers.net import credentials
-from tests.support.net.certs import CertificateAuthority
 from tests.support.net.origin import Origin
 from tests.support.net.rig import Rig
 from tests.support.net.table import Grant
-
-
-@pytest.fixture(scope="session")
-def company_ca(tmp_path_factory):
-    return CertificateAuthority(tmp_path_factory.mktemp("ca"))
-
-
-@pytest.fixture
-def keep():
-    """Enters a context manager for the rest of the test."""
-    with contextlib.ExitStack() as stack:
-        yield stack.enter_context
 
 
 @pytest.fixture
