@@ -47,9 +47,26 @@ def kept(arguments: Any) -> Any:
 
 
 def decided(mediator: Mediator, requested: Capability, verdict: Verdict) -> Entry:
-    bounds = requested.constraints._replace(arguments=kept(requested.constraints.arguments))
+    """`requested` is written as its `to_dict` would, which is too slow for the path of every call."""
+    principal, action, resource, bounds, delegation, expiry, provenance = requested
+    arguments, state, task_id, time, count, labels = bounds
     return "decision", {
-        "requested": requested._replace(constraints=bounds).to_dict(),
+        "requested": {
+            "principal": principal,
+            "action": action,
+            "resource": resource,
+            "constraints": {
+                "arguments": list(arguments) if isinstance(arguments, tuple) else kept(arguments),
+                "workflow_state": state,
+                "task_id": task_id,
+                "time": time,
+                "count": count,
+                "data_labels": None if labels is None else list(labels),
+            },
+            "delegation": delegation,
+            "expiry": expiry,
+            "provenance": provenance,
+        },
         "set": mediator.set_hash,
         "decision": "grant" if verdict.granted else "deny",
         "reason_required": not verdict.granted,

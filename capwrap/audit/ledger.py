@@ -34,8 +34,8 @@ class Ledger:
             state,
             _Chain(path, most or DEFAULT_MOST_BYTES),
         )
-        self._task_id = task_id
-        self._parent: str | None = None
+        self.task_id = task_id
+        self.parent: str | None = None
 
     @property
     def head(self) -> str:
@@ -43,18 +43,12 @@ class Ledger:
 
     def branch(self, session: str, state: str) -> "Ledger":
         branch = object.__new__(Ledger)
-        vars(branch).update(vars(self), session=session, state=state, _parent=self.session)
+        vars(branch).update(vars(self), session=session, state=state, parent=self.session)
         return branch
 
     def append(self, entries: Iterable[Entry]) -> int:
         """Write all of the records or none. Returns the seq of the last."""
-        whose = {
-            "session": self.session,
-            "parent": self._parent,
-            "task_id": self._task_id,
-            "state": self.state,
-        }
-        return self.chain.append(whose, list(entries))
+        return self.chain.append(self, list(entries))
 
     def close(self) -> None:
         self.chain.close()
@@ -76,24 +70,37 @@ class _Chain:
             os.close(self._fd)
             raise CapwrapError(f"cannot write the ledger {path}: {problem}")
 
-    def append(self, whose: dict[str, Any], entries: list[Entry]) -> int:
+    def append(self, whose: Ledger, entries: list[Entry]) -> int:
         with self._lock:
             if self._fd < 0:
                 raise CapwrapError("the session has ended")
-            seq, head, lines, now = self._seq, self.head, [], round(time.time(), 6)
+            seq, head, lines, now = self._seq, self.head, [], time.time_ns() // 1000 / 1e6
             for kind, fields in entries:
-                record = {"v": VERSION, "seq": seq, "time": now, **whose, "kind": kind, "prev": head}
-                line = quick_json.dumps(record | fields, quick_json.COMPACT).encode()
+                record = {
+                    "v": VERSION,
+                    "seq": seq,
+                    "time": now,
+                    "session": whose.session,
+                    "parent": whose.parent,
+                    "task_id": whose.task_id,
+                    "state": whose.state,
+                    "kind": kind,
+                    "prev": head,
+                    **fields,
+                }
+                line = quick_json.dumps(record, quick_json.COMPACT).encode()
                 seq, head = seq + 1, digest_bytes(line)
                 lines.append(line[:-1] + HASH_FIELD + head.encode() + b'"}\n')
             try:
-                self._check_room(entries)
+                if self._size >= self._most:
+                    self._check_reserve(entries)
                 self._write(b"".join(lines))
             except CapwrapError as error:
                 self.failure = str(error)
                 raise
             self._seq, self.head = seq, head
-        self.wake_followers()
+        if self.followers:
+            self.wake_followers()
         return seq - 1
 
     @property
@@ -113,11 +120,11 @@ class _Chain:
             os.close(self._fd)
             self._fd = -1
 
-    def _check_room(self, entries: list[Entry]) -> None:
+    def _check_reserve(self, entries: list[Entry]) -> None:
         """A full ledger refuses acts. It keeps as much room again for what takes authority away."""
         kinds = {kind for kind, _ in entries}
         has_reserve = self._size < 2 * self._most and kinds & _NARROWING and "expansion" not in kinds
-        if entries and self._size >= self._most and not (has_reserve or "end" in kinds):
+        if entries and not (has_reserve or "end" in kinds):
             raise CapwrapError(f"the ledger has reached limits.ledger_size ({self._most} bytes)")
 
     def _claim(self) -> str:
@@ -131,7 +138,8 @@ class _Chain:
 
     def _write(self, data: bytes) -> None:
         try:
-            if os.fstat(self._fd).st_size != self._size:
+            # After an fstat, Linux gives the next write a fine-grained time, which costs a journal entry.
+            if os.lseek(self._fd, 0, os.SEEK_END) != self._size:
                 raise CapwrapError(f"the ledger {self.path} was changed by something else")
             written = 0
             while written < len(data):

@@ -22,6 +22,8 @@ from capwrap.authority.workflow import Forbid, Need
 
 UNCOVERED = "no capability covers it"
 _SPENT = "has used up its count of"
+_BROKERED = ("execute", "connect", "invoke")  # the same few of these are asked for again and again
+_MOST_REMEMBERED = 1024
 
 
 class Verdict(NamedTuple):
@@ -59,6 +61,8 @@ class Mediator:
             self.policy if len(free) == len(derivation.capabilities) else Policy(free, derivation.forbids)
         )
         self._needs = dict(zip(map(id, derivation.capabilities), derivation.needs, strict=True))
+        # What covers each brokered act on which no forbid bears, whatever its arguments. No verdict is kept.
+        self._unopposed: dict[tuple[str, str], list[Capability]] = {}
         # The provenance fixes every field of every capability but the expiry.
         timed = [each.expiry for each in derivation.capabilities if each.constraints.time]
         self.set_hash = provenance.digest([derivation.provenance, derivation.expiry, *timed])
@@ -68,7 +72,8 @@ class Mediator:
     ) -> Capability:
         """The capability that an act would need, by this state's principal when it carries `labels`."""
         state = self.derivation.state
-        bounds = Constraints(arguments, state.name, state.task_id, data_labels=tuple(sorted(labels)) or None)
+        carried = (tuple(sorted(labels)) or None) if labels else None
+        bounds = Constraints(arguments, state.name, state.task_id, None, None, carried)
         return Capability(
             state.principal, action, resource, bounds, "forbidden", self.derivation.expiry, "requested"
         )
@@ -84,12 +89,17 @@ class Mediator:
         action, resource, arguments = requested.action, requested.resource, requested.constraints.arguments
         if action not in ACTIONS:
             return Verdict(False, unknown("action", action, ACTIONS))
-        above = lineage(resource)
-        if rule := self.policy.forbidding(action, resource, arguments, above):
-            return forbidden(rule)
-        covering, reason = self.policy.covering(action, resource, above), ""
-        if covering[1:]:  # a count is not used up where a capability without one would serve
-            covering.sort(key=lambda each: bool(each.constraints.count))
+        is_brokered = action in _BROKERED
+        if not (covering := is_brokered and self._unopposed.get((action, resource))):
+            above = lineage(resource)
+            if rule := self.policy.forbidding(action, resource, arguments, above):
+                return forbidden(rule)
+            covering = self.policy.covering(action, resource, above)
+            if covering[1:]:  # a count is not used up where a capability without one would serve
+                covering.sort(key=lambda each: bool(each.constraints.count))
+            if is_brokered and covering:
+                self._remember(action, resource, covering)
+        reason = ""
         for held in covering:
             need = self._needs[id(held)]
             if not (
@@ -118,6 +128,10 @@ class Mediator:
         requirement = f"{requested.action} {requested.resource}"
         expansion = PermissionExpansionRequest(requested, held, requirement, verdict.reason, evidence, (), "")
         return PermissionDecision(requested, held, True, expansion, "deny")
+
+    def _remember(self, action: str, resource: str, covering: list[Capability]) -> None:
+        if len(self._unopposed) < _MOST_REMEMBERED and not self.policy.rules_on(action, resource):
+            self._unopposed[action, resource] = covering
 
     def _absence(self, action: str, resource: str) -> str:
         for need in self._lapsed:
@@ -151,7 +165,9 @@ def _obstacle(held: Capability, requested: Capability, now: float, real: Callabl
         return "may not be delegated"
     # The bounds on starting a program do not bind reading it.
     is_bounded = bounds.arguments is not None and requested.action == held.action
-    if is_bounded and (obstacle := scopes.obstacle(*held[1:3], bounds.arguments, asked.arguments, real)):
+    if is_bounded and (
+        obstacle := scopes.obstacle(held.action, held.resource, bounds.arguments, asked.arguments, real)
+    ):
         return obstacle
     if asked.data_labels and (uncleared := sorted(set(asked.data_labels) - set(bounds.data_labels or ()))):
         return f"is not cleared for data labelled {', '.join(uncleared)}, which this session carries"

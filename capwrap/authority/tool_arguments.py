@@ -73,7 +73,7 @@ def obstacle(bounds: Bounds | None, arguments: object, real: Resolver | None = N
 
     `real` resolves symlinks. Without it, `path_under` judges a path by its spelling.
     """
-    given: Mapping[str, Any] = arguments if isinstance(arguments, Mapping) else {}
+    given: Mapping[str, Any] = arguments if isinstance(arguments, (dict, Mapping)) else {}
     for name, rules in (bounds or {}).items():
         if rules == _ABSENT:
             if any(str(key).casefold() == name.casefold() for key in given):
@@ -82,8 +82,10 @@ def obstacle(bounds: Bounds | None, arguments: object, real: Resolver | None = N
         if name not in given:
             return f'needs the argument "{name}"'
         # Some JSON decoders ignore case, and would take the unchecked twin.
-        if any(key != name and str(key).casefold() == name.casefold() for key in given):
-            return f'needs "{name}" to be given once, in that spelling'
+        folded = name.casefold()
+        for key in given:
+            if key != name and str(key).casefold() == folded:
+                return f'needs "{name}" to be given once, in that spelling'
         for table in _tables(rules):
             if demand := _unmet(table, given[name], real):
                 return f'needs "{name}" to be {demand}'

@@ -73,44 +73,19 @@ class Books:
     ) -> Verdict:
         """Only looks. A use that is under way has been counted already, so it asks with `counted` false."""
         with self.lock:
-            began = time.perf_counter_ns()
-            labels = self.taint.carried(action, resource, host, under_way=not counted)
-            requested = self.mediator.candidate(action, resource, arguments, labels)
-            verdict = self.mediator.judge(requested, self.now(), self.spent if counted else (), self.real)
-            self._cost["check_us"] = (time.perf_counter_ns() - began) // 1000
-            for books, theirs in self._verdicts_above(requested) if counted else ():
-                # The set here is already within the one above, but a count there is shared.
-                if not theirs.granted and (theirs.spent if verdict.granted else verdict.reason == UNCOVERED):
-                    cause = "" if verdict.granted else f"{UNCOVERED}. "
-                    return Verdict(
-                        False, f"{cause}This worker acts for {books.chain[-1]}, where {theirs.reason}"
-                    )
-            return verdict
+            return self._judge(action, resource, arguments, counted, host)[1]
 
     def decide(self, action: str, resource: str, arguments: Any = None) -> Verdict:
         """Raises if the decision cannot be recorded, which refuses the act."""
         with self.lock:
-            return self.record(action, resource, arguments, self.judge(action, resource, arguments))
+            requested, verdict = self._judge(action, resource, arguments, True, "")
+            return self._record(requested, verdict, {})
 
     def record(self, action: str, resource: str, arguments: Any, verdict: Verdict, **more: Any) -> Verdict:
         """Record a verdict that was reached under the lock, and count it. `asked` marks a question."""
         with self.lock:
-            began, host = time.perf_counter_ns(), more.get("host", "")
-            more |= self._cost
-            requested = self.mediator.candidate(
-                action, resource, arguments, self.taint.carried(action, resource, host)
-            )
-            kind, fields = entries.decided(self.mediator, requested, verdict)
-            seq = self.ledger.append([(kind, fields | more | ({"chain": self.chain} if self.caller else {}))])
-            self._cost = {"last_write_us": (time.perf_counter_ns() - began) // 1000}
-            if not verdict.granted:
-                return self._denied(
-                    Denial(seq, action, resource, entries.kept(arguments)), verdict, more.get("asked")
-                )
-            for books, each in [(self, verdict), *self._verdicts_above(requested)]:
-                books._count(each.capability)
-            self.taint.receive(self.ledger, action, resource, host)
-            return verdict
+            labels = self.taint.carried(action, resource, more.get("host", ""))
+            return self._record(self.mediator.candidate(action, resource, arguments, labels), verdict, more)
 
     def failed(self, action: str, resource: str, reason: str) -> None:
         """Record that a granted act failed on the other side, which is no denial."""
@@ -158,6 +133,41 @@ class Books:
             return self.ledger.append(records)
         except CapwrapError:
             return -1
+
+    def _judge(
+        self, action: str, resource: str, arguments: Any, counted: bool, host: str
+    ) -> tuple[Capability, Verdict]:
+        began = time.perf_counter_ns()
+        labels = self.taint.carried(action, resource, host, not counted)
+        requested = self.mediator.candidate(action, resource, arguments, labels)
+        verdict = self.mediator.judge(requested, self.now(), self.spent if counted else (), self.real)
+        self._cost["check_us"] = (time.perf_counter_ns() - began) // 1000
+        for books, theirs in self._verdicts_above(requested) if counted and self.above else ():
+            # The set here is already within the one above, but a count there is shared.
+            if not theirs.granted and (theirs.spent if verdict.granted else verdict.reason == UNCOVERED):
+                cause = "" if verdict.granted else f"{UNCOVERED}. "
+                reason = f"{cause}This worker acts for {books.chain[-1]}, where {theirs.reason}"
+                return requested, Verdict(False, reason)
+        return requested, verdict
+
+    def _record(self, requested: Capability, verdict: Verdict, more: dict[str, Any]) -> Verdict:
+        began, action, resource = time.perf_counter_ns(), requested.action, requested.resource
+        kind, fields = entries.decided(self.mediator, requested, verdict)
+        fields |= more
+        fields |= self._cost
+        if self.caller:
+            fields["chain"] = self.chain
+        seq = self.ledger.append([(kind, fields)])
+        self._cost = {"last_write_us": (time.perf_counter_ns() - began) // 1000}
+        if not verdict.granted:
+            denial = Denial(seq, action, resource, entries.kept(requested.constraints.arguments))
+            return self._denied(denial, verdict, more.get("asked"))
+        above = list(self._verdicts_above(requested)) if self.above else ()  # before a count changes the set
+        self._count(verdict.capability)
+        for books, theirs in above:
+            books._count(theirs.capability)
+        self.taint.receive(self.ledger, action, resource, more.get("host", ""))
+        return verdict
 
     def _verdicts_above(self, requested: Capability) -> Iterator[tuple["Books", Verdict]]:
         above = self.above

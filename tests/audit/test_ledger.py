@@ -162,6 +162,22 @@ def test_a_decision_refers_to_its_set_by_hash_so_its_size_does_not_grow():
     assert len(sizes) == 1
 
 
+@pytest.mark.parametrize("arguments", [None, ("status", "-s"), {"to": ["a"], "n": 1}])
+@pytest.mark.parametrize("labels", [(), ("secret", "mail")])
+def test_a_decision_holds_the_request_in_its_own_json_form(arguments, labels):
+    mediator = Mediator(derive(WorkflowState("p", "T-1", "edit", ()), 100))
+    wanted = mediator.candidate("execute", "/bin/git", arguments, labels)
+    _, decision = entries.decided(mediator, wanted, mediator.judge(wanted, 0))
+    assert repr(decision["requested"]) == repr(wanted.to_dict())
+
+
+def test_a_ledger_that_something_else_added_to_takes_no_more(lines, ledger, path):
+    with open(path, "ab") as file:
+        file.write(b"\n")
+    with pytest.raises(CapwrapError, match="changed by something else"):
+        ledger.append([END])
+
+
 @pytest.mark.parametrize(
     "change", [{"kind": "from-a-later-release"}, {"kind": []}, {"time": 1e99}, {"argv": 1}]
 )

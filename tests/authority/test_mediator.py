@@ -1,8 +1,10 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from capwrap import PermissionDecision
 from capwrap.authority.derive import derive
-from capwrap.authority.mediator import Mediator
+from capwrap.authority.mediator import Mediator, tally_key
 from capwrap.authority.policy import ALLOW, FALLBACK, FORBID
 from capwrap.authority.workflow import Forbid, Need, WorkflowState
 
@@ -99,3 +101,44 @@ def test_a_decision_carries_an_expansion_exactly_when_the_request_is_outside_the
     assert decision.reason_required == (decision.expansion is not None) == outside
     assert decision.decision == ("deny" if outside else "grant")
     assert PermissionDecision.from_json(decision.to_json()) == decision
+
+
+BROKERED_RULES = [
+    Need("execute", "/bin"),
+    Need("execute", "/bin/git", arguments=("status *",), count=1),
+    Forbid("execute", "/bin/git", arguments=("push *",)),
+    Forbid("read", "/bin/c*", pattern=True),
+    Need("invoke", "tool:s:*", count=2),
+    Need("invoke", "tool:s:send", arguments={"n": {"max": 5}}),
+    Forbid("invoke", "tool:s:drop"),
+    Need("connect", "a.test:443"),
+    Forbid("connect", "a.test:443", arguments=("POST /**",)),
+]
+BROKERED_ACTS = [
+    ("execute", "/bin/git", ("status",)),
+    ("execute", "/bin/git", ("push", "origin")),
+    ("execute", "/bin/cat", ()),
+    ("invoke", "tool:s:send", {"n": 5}),
+    ("invoke", "tool:s:send", {"n": 6}),
+    ("invoke", "tool:s:drop", {}),
+    ("connect", "a.test:443", ("GET /a",)),
+    ("connect", "a.test:443", ("POST /a",)),
+]
+
+
+@given(
+    st.lists(st.sampled_from(BROKERED_RULES), unique_by=id),
+    st.lists(st.tuples(st.sampled_from(BROKERED_ACTS), st.sampled_from([0, EXPIRY]), st.booleans())),
+)
+def test_a_verdict_does_not_depend_on_what_was_asked_before(rules, questions):
+    used = mediator(*rules)
+    for act, now, is_spent in questions:
+        spent = set(map(tally_key, used.derivation.capabilities)) if is_spent else ()
+        wanted = used.candidate(*act)
+        assert used.judge(wanted, now, spent) == mediator(*rules).judge(wanted, now, spent)
+
+
+def test_a_forbid_by_argument_holds_after_the_same_program_was_granted():
+    judging = mediator(Need("execute", "/bin"), Forbid("execute", "/bin/git", arguments=("push *",)))
+    asked = [judging.candidate("execute", "/bin/git", (word, "x")) for word in ("status", "push")]
+    assert [judging.judge(each, 0).granted for each in asked * 2] == [True, False, True, False]
