@@ -1,9 +1,7 @@
 """What the ledger says about sets and decisions."""
 
-from collections.abc import Iterator
-
 from capwrap.audit.ledger import Entry
-from capwrap.authority.hints import Any
+from capwrap.authority.hints import Any, Iterator
 from capwrap.authority.lifecycle import lost
 from capwrap.authority.mediator import Mediator, Verdict
 from capwrap.authority.provenance import digest_bytes

@@ -2,10 +2,10 @@
 
 import fcntl
 import os
-from collections.abc import Callable, Iterable
 
 from capwrap.authority import quick_json
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Callable, Iterable
 from capwrap.authority.provenance import digest
 
 VERSION = 1

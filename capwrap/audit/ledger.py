@@ -8,11 +8,10 @@ import _thread
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable
 
 from capwrap.authority import quick_json
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import Any
+from capwrap.authority.hints import Any, Callable, Iterable
 from capwrap.authority.provenance import digest_bytes
 
 VERSION = 1

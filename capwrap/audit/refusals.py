@@ -1,9 +1,7 @@
 """A session's denials and failures, summed up for its result and for stderr. The ledger has every one."""
 
-from collections.abc import Callable, Iterator
-
 from capwrap.authority.advice import advice
-from capwrap.authority.hints import Any
+from capwrap.authority.hints import Any, Callable, Iterator
 from capwrap.authority.mediator import Verdict
 
 MOST_KEPT = 1000

@@ -2,10 +2,9 @@
 
 import os
 import time
-from collections.abc import Mapping
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Mapping, NamedTuple
 
 _SUFFIX = ".jsonl"
 

@@ -5,11 +5,10 @@ upwards: three files give three capabilities. A need that another covers, or tha
 none.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
 from math import ceil
 
 from capwrap.authority import provenance, scopes
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Iterable, Iterator, Mapping, NamedTuple
 from capwrap.authority.policy import Policy
 from capwrap.authority.records import ACTIONS, Capability, Constraints
 from capwrap.authority.resources import ALLOWED_BY, FILE_ACTIONS, lineage, within

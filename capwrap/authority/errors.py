@@ -1,6 +1,6 @@
 """The one error that users see, and the exit statuses that capwrap keeps for itself."""
 
-from collections.abc import Iterable
+from capwrap.authority.hints import Iterable
 
 TTL_EXPIRED = 124
 REFUSED = 125

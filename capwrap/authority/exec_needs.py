@@ -1,7 +1,6 @@
 """Whether a task needs the exec broker. Every launch asks, so this imports nothing of it."""
 
-from collections.abc import Sequence
-
+from capwrap.authority.hints import Sequence
 from capwrap.authority.policy import Policy
 
 

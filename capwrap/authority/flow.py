@@ -4,9 +4,8 @@ capwrap sees no bytes of what is read. So a worker is labelled as soon as it cou
 path is labelled as soon as a labelled worker could write it.
 """
 
-from collections.abc import Iterator, Mapping
-
 from capwrap.authority import scopes
+from capwrap.authority.hints import Iterator, Mapping
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import FILE_ACTIONS, TOOL, WORKER, is_path, lineage, nearest, split_handle
 

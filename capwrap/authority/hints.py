@@ -1,12 +1,20 @@
-"""The names from `typing` that a launch needs, without the cost of that module.
+"""The names from `typing` and `collections` that a launch needs, without the cost of those modules.
 
 Importing `typing` and building some fifty of its named tuples takes as long as starting the interpreter. Type
-checkers see the real names. At run time `NamedTuple` makes an equivalent class; the rest are placeholders.
+checkers see the real names. At run time `NamedTuple` makes an equivalent class, the rest of `typing`'s names
+are placeholders, and those of `collections` are the real ones, from where it takes them itself.
 """
 
 import sys
 
 TYPE_CHECKING = False
+
+if TYPE_CHECKING:
+    from collections import deque
+    from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+else:
+    from _collections import deque
+    from _collections_abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 
 if TYPE_CHECKING or sys.version_info >= (3, 14):  # from 3.14 on, a class body no longer holds its annotations
     from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
@@ -75,4 +83,19 @@ else:
         pass
 
 
-__all__ = ["TYPE_CHECKING", "Any", "NamedTuple", "NoReturn", "Protocol", "TypeVar"]
+__all__ = [
+    "TYPE_CHECKING",
+    "Any",
+    "Callable",
+    "Collection",
+    "Container",
+    "Iterable",
+    "Iterator",
+    "Mapping",
+    "NamedTuple",
+    "NoReturn",
+    "Protocol",
+    "Sequence",
+    "TypeVar",
+    "deque",
+]

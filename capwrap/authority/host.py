@@ -1,8 +1,6 @@
 """What was observed of the host, as plain data, so that planning a sandbox needs no I/O."""
 
-from collections.abc import Mapping
-
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Mapping, NamedTuple
 
 
 class Limits(NamedTuple):

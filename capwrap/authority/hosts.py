@@ -7,7 +7,7 @@ so a verdict cannot depend on letter case, a trailing dot or Unicode. A spelling
 Launches import this module, so `ipaddress` and the IDNA codec are loaded only by the inputs that need them.
 """
 
-from collections.abc import Iterable
+from capwrap.authority.hints import Iterable
 
 _LOOPBACK_ALIASES = frozenset({"localhost", "127.0.0.1", "[::1]"})
 _LABEL_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789-_")

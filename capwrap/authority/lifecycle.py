@@ -3,11 +3,9 @@
 Every change of authority is a new `Standing`, derived afresh. Nothing edits a set in place.
 """
 
-from collections.abc import Iterator
-
 from capwrap.authority import scopes
 from capwrap.authority.derive import derive
-from capwrap.authority.hints import Any, NamedTuple
+from capwrap.authority.hints import Any, Iterator, NamedTuple
 from capwrap.authority.mediator import Mediator
 from capwrap.authority.policy import Policy
 from capwrap.authority.records import Capability

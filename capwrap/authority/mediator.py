@@ -3,12 +3,10 @@
 `why`, `explain`, the launch and the mount plan all ask a mediator or its policy, so they cannot disagree.
 """
 
-from collections.abc import Callable, Container, Iterable, Sequence
-
 from capwrap.authority import provenance, scopes
 from capwrap.authority.derive import Derivation
 from capwrap.authority.errors import unknown
-from capwrap.authority.hints import Any, NamedTuple
+from capwrap.authority.hints import Any, Callable, Container, Iterable, NamedTuple, Sequence
 from capwrap.authority.policy import Policy
 from capwrap.authority.records import (
     ACTIONS,

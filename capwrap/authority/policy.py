@@ -4,10 +4,8 @@ Rules on files are indexed by path, so a ruling costs one look-up per folder abo
 are. Those on hosts and tools are few, and are tried in turn.
 """
 
-from collections.abc import Iterable
-
 from capwrap.authority import globs, scopes
-from capwrap.authority.hints import Any, NamedTuple
+from capwrap.authority.hints import Any, Iterable, NamedTuple
 from capwrap.authority.records import Capability
 from capwrap.authority.resources import ALLOWED_BY, FILE_ACTIONS, STOPPED_BY, is_path, lineage
 from capwrap.authority.workflow import Forbid

@@ -4,11 +4,9 @@ Each has exactly the fields below. `from_dict` refuses a missing field, an extra
 record that was read is as good as one that was derived.
 """
 
-from collections.abc import Mapping
-
 from capwrap.authority import quick_json
 from capwrap.authority.errors import unknown
-from capwrap.authority.hints import Any, NamedTuple
+from capwrap.authority.hints import Any, Mapping, NamedTuple
 
 ACTIONS = ("read", "write", "execute", "connect", "invoke")
 DELEGATION = ("allowed", "forbidden")

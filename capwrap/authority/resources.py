@@ -4,7 +4,7 @@ A host path is absolute and free of symlinks, and stands for a file or a whole s
 place that exists only for the session. `fd:NAME=PATH` is a pre-opened handle.
 """
 
-from collections.abc import Container
+from capwrap.authority.hints import Container
 
 PRIVATE_HOME = "private:home"
 PRIVATE_TMP = "private:tmp"

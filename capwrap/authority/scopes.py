@@ -4,10 +4,8 @@ A rule's arguments are None for "any", a tuple of patterns for a command or a ho
 for a tool. Each comparison of two rules errs towards less authority. The matchers are imported on first use.
 """
 
-from collections.abc import Callable
-
 from capwrap.authority import hosts
-from capwrap.authority.hints import Any
+from capwrap.authority.hints import Any, Callable
 from capwrap.authority.resources import KINSHIPS, TOOL, is_path, within
 
 

@@ -9,7 +9,7 @@ from click.shell_completion import get_completion_class
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.cli import doctor, explain, grants, learn, ledgers, live, profiles, reports, why
-from capwrap.cli.main import launch
+from capwrap.cli.routes import launch
 from capwrap.cli.shared import examples, run_options, takes_command
 from capwrap.profile import flags
 from capwrap.profile.options import Options

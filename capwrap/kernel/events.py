@@ -1,15 +1,17 @@
 """Signals, deadlines and changes to folders, each as a descriptor or signal that a poll loop can wait for."""
 
-import ctypes
 import fcntl
 import os
 import select
 import struct
 import time
-from collections.abc import Iterable
 
 from capwrap.kernel import signals as signal
-from capwrap.kernel.libc import call, words
+from capwrap.kernel.libc import buffer, call, words
+
+TYPE_CHECKING = False  # a launch does without `collections`
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 _SIGINFO_SIZE = 128
 SI_KERNEL = 0x80
@@ -18,7 +20,7 @@ TFD_TIMER_ABSTIME = 1
 _TIMER_CALLS = {"x86_64": (222, 223, 226), "aarch64": (107, 110, 111)}
 
 
-def signalfd(signals: Iterable[int]) -> int:
+def signalfd(signals: "Iterable[int]") -> int:
     """Block the signals, and return a descriptor that is readable while one is pending."""
     numbers = set(signals)
     signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
@@ -74,16 +76,17 @@ class Alarm:
     """A signal for this process at a moment on the boot clock, unless the `with` block is left first."""
 
     def __init__(self, number: int, deadline: float | None) -> None:
-        self._number, self._deadline, self._timer = number, deadline, ctypes.c_int()
+        self._number, self._deadline, self._timer = number, deadline, 0
         self._create, self._set, self._delete = _TIMER_CALLS[os.uname().machine]
 
     def __enter__(self) -> None:
         if deadline := self._deadline:
             sigevent = words(0, self._number).ljust(64, b"\0")
-            call("syscall", self._create, time.CLOCK_BOOTTIME, sigevent, ctypes.byref(self._timer))
+            call("syscall", self._create, time.CLOCK_BOOTTIME, sigevent, timer := buffer(bytes(4)))
+            self._timer = int.from_bytes(timer, "little")
             when = words(0, 0, int(deadline), int(deadline % 1 * 1e9))
-            call("syscall", self._set, self._timer.value, TFD_TIMER_ABSTIME, when, None)
+            call("syscall", self._set, self._timer, TFD_TIMER_ABSTIME, when, None)
 
     def __exit__(self, *_: object) -> None:
         if self._deadline:
-            call("syscall", self._delete, self._timer.value)
+            call("syscall", self._delete, self._timer)

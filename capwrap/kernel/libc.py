@@ -1,12 +1,35 @@
-"""Calls into libc, with failures turned into an OSError that names the act and its object."""
+"""Calls into libc, with failures turned into an OSError that names the act and its object.
 
-import ctypes
+This builds on `_ctypes`, since the `ctypes` package sets up dozens of types that no launch uses.
+"""
+
+import _ctypes
 import os
 import struct
 import sys
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_long, _ENCODING = ctypes.c_long, sys.getfilesystemencoding()
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_ENCODING = sys.getfilesystemencoding()
+_c: "Any" = _ctypes
+_WORDS = 7  # the most that any call takes: a system call's number, and six arguments
+_UNUSED = [(None,) * (_WORDS - given) for given in range(_WORDS + 1)]
+_Byte, _Int, _Word = (type("_Plain", (_c._SimpleCData,), {"_type_": code}) for code in "ciP")
+_LIBC = type("_Library", (), {"_handle": _c.dlopen(None, os.RTLD_LOCAL)})
+# On both supported architectures, a function ignores the arguments beyond its own.
+_Function = type(
+    "_Function",
+    (_c.CFuncPtr,),
+    {
+        "_argtypes_": (_Word,) * _WORDS,
+        "_restype_": _Int,
+        "_flags_": _c.FUNCFLAG_CDECL | _c.FUNCFLAG_USE_ERRNO,
+    },
+)
+_syscall, _memmove = _Function(("syscall", _LIBC)), _Function(("memmove", _LIBC))
+_functions: "dict[str, Any]" = {}
 
 # From 424 on, every architecture uses the same numbers. Older C libraries have no wrapper for these.
 _NUMBERS = {
@@ -32,21 +55,39 @@ _NUMBERS = {
 def call(name: str, *arguments: object, on: str = "") -> int:
     """Call `name`. Integers are passed at full width, and text as a file name's bytes."""
     values = [
-        _long(value)
-        if isinstance(value, int)
-        else value.encode(_ENCODING, "surrogateescape")
-        if isinstance(value, str)
-        else value
-        for value in arguments
+        each.encode(_ENCODING, "surrogateescape") if isinstance(each, str) else each for each in arguments
     ]
-    if name in _NUMBERS:
-        result: int = _libc.syscall(_long(_NUMBERS[name]), *values)
+    if number := _NUMBERS.get(name):
+        result: int = _syscall(number, *values, *_UNUSED[len(values) + 1])
     else:
-        result = getattr(_libc, name)(*values)
+        function = _functions.get(name) or _functions.setdefault(name, _Function((name, _LIBC)))
+        result = function(*values, *_UNUSED[len(values)])
     if result == -1:
-        code = ctypes.get_errno()
+        code = _c.get_errno()
         raise OSError(code, f"{name}{' ' if on else ''}{on}: {os.strerror(code)}")
     return result
+
+
+def buffer(content: bytes) -> "Any":
+    """Memory that a call may write, or that a struct points to. `bytes` reads it."""
+    array: Any = _Byte * len(content)  # type: ignore[operator]
+    return array.from_buffer_copy(content)
+
+
+def address(memory: object) -> int:
+    """Of a `buffer`."""
+    return int(_c.addressof(memory))
+
+
+def peek(start: int, size: int) -> bytes:
+    """Read this process's own memory."""
+    _memmove(copy := buffer(bytes(size)), start, size, *_UNUSED[3])
+    return bytes(copy)
+
+
+def poke(start: int | bytes, content: bytes) -> None:
+    """Write this process's own memory, at an address or in the place of a bytes object's content."""
+    _memmove(start, content, len(content), *_UNUSED[3])
 
 
 def words(*values: int) -> bytes:

@@ -1,10 +1,9 @@
 """A process's own privileges, and what it gives away about itself."""
 
-import ctypes
 import errno
 import posix
 
-from capwrap.kernel.libc import call
+from capwrap.kernel.libc import buffer, call, peek, poke
 
 MFD_CLOEXEC = 1
 PR_SET_PDEATHSIG = 1
@@ -38,9 +37,9 @@ def adopt_orphans() -> None:
 
 def capabilities() -> bytes:
     """This thread's effective, permitted and inheritable sets: the low word of each, then the high."""
-    sets = ctypes.create_string_buffer(24)
+    sets = buffer(bytes(24))
     call("capget", _capability_header(), sets)
-    return sets.raw
+    return bytes(sets)
 
 
 def set_capabilities(sets: bytes) -> None:
@@ -49,7 +48,7 @@ def set_capabilities(sets: bytes) -> None:
 
 
 def _capability_header() -> object:
-    return ctypes.create_string_buffer(LINUX_CAPABILITY_VERSION_3.to_bytes(4, "little"), 8)
+    return buffer(LINUX_CAPABILITY_VERSION_3.to_bytes(8, "little"))
 
 
 def drop_privileges() -> None:
@@ -71,13 +70,12 @@ def drop_privileges() -> None:
 def forget_launch(title: str) -> None:
     """Overwrite the arguments and environment that this process started with, and show `title` instead."""
     arg_start, arg_end, env_start, env_end = _launch_bounds()
-    ctypes.memset(env_start, 0, env_end - env_start)
-    ctypes.memset(arg_start, 0, arg_end - arg_start)
-    ctypes.memmove(arg_start, title.encode(), min(len(title), arg_end - arg_start - 1))
+    poke(env_start, bytes(env_end - env_start))
+    poke(arg_start, title.encode()[: arg_end - arg_start - 1].ljust(arg_end - arg_start, b"\0"))
     # The interpreter made one copy of each value. Shorter ones than two bytes are shared objects.
     for value in posix.environ.values():
         if len(value) > 1:
-            ctypes.memset(ctypes.c_char_p(value), 0, len(value))
+            poke(value, bytes(len(value)))
     posix.environ.clear()
     set_name(title)
 
@@ -85,10 +83,10 @@ def forget_launch(title: str) -> None:
 def blot_arguments(texts: list[bytes]) -> None:
     """Overwrite each text wherever it stands in the arguments that /proc shows of this process."""
     start, end, _, _ = _launch_bounds()
-    shown = ctypes.string_at(start, end - start)
+    shown = peek(start, end - start)
     for text in texts:
         shown = shown.replace(text, b"*" * len(text))
-    ctypes.memmove(start, shown, len(shown))
+    poke(start, shown)
 
 
 def _launch_bounds() -> list[int]:

@@ -4,20 +4,19 @@ The kernel runs both and takes the stricter answer, which lets each read as a pl
 pyseccomp is slow, so `compile_filters` is meant to be cached under `fingerprint`.
 """
 
-from __future__ import annotations
-
 import _socket
-import ctypes
 import errno
 import os
 
 from capwrap.kernel import namespaces, process, syscalls
 from capwrap.kernel import signals as signal
-from capwrap.kernel.libc import call, words
+from capwrap.kernel.libc import address, buffer, call, words
 
 TYPE_CHECKING = False  # a launch does without `typing`
 if TYPE_CHECKING:
     from typing import Any
+else:
+    Any = object
 
 PR_SET_SECCOMP = 22
 SECCOMP_MODE_FILTER = 2
@@ -79,15 +78,15 @@ def compile_filters(machine: str, shield_group: bool) -> list[bytes]:
 
 def install(program: bytes) -> None:
     """Add a filter to this process. It needs no_new_privs, and cannot be taken off."""
-    instructions = ctypes.create_string_buffer(program, len(program))
-    sock_fprog = words(len(program) // 8, ctypes.addressof(instructions))
+    instructions = buffer(program)
+    sock_fprog = words(len(program) // 8, address(instructions))
     call("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, sock_fprog, 0, 0, on="PR_SET_SECCOMP")
 
 
 def hand_out_listener(program: bytes, socket: int) -> None:
     """Add a filter that notifies, and send its listener over the socket. Neither descriptor is kept."""
-    instructions = ctypes.create_string_buffer(program, len(program))
-    sock_fprog = words(len(program) // 8, ctypes.addressof(instructions))
+    instructions = buffer(program)
+    sock_fprog = words(len(program) // 8, address(instructions))
     flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
     try:
         listener = call("seccomp", SECCOMP_SET_MODE_FILTER, flags, sock_fprog)

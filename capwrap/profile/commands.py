@@ -1,11 +1,10 @@
 """What an `execute` entry brings with it besides its program: bounds, helpers, and free descendants."""
 
 import os
-from collections.abc import Iterator, Sequence
 
 from capwrap.authority import resources
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import Any
+from capwrap.authority.hints import Any, Iterator, Sequence
 from capwrap.authority.resources import DESCENDANT_OF, FILE_ACTIONS, is_path, nearest, parent
 from capwrap.authority.workflow import Need
 from capwrap.profile import programs, templates

@@ -1,10 +1,8 @@
 """Profiles, flags and the host, put together into the task of one sandbox."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-
 from capwrap.authority import provenance, units
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import TypeVar
+from capwrap.authority.hints import Callable, Iterator, Mapping, Sequence, TypeVar
 from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import TOOL, WORKER
 from capwrap.authority.workflow import Forbid, Need, WorkflowState

@@ -2,10 +2,9 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable
 
 from capwrap.authority.errors import CapwrapError, unknown
-from capwrap.authority.hints import Any, NoReturn, TypeVar
+from capwrap.authority.hints import Any, Callable, Iterable, NoReturn, TypeVar
 from capwrap.authority.records import load_json
 
 MAX_BYTES = 16 << 20

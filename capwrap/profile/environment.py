@@ -1,9 +1,9 @@
 """The variables that the command gets. Whatever is not named here, in a profile or in a flag is dropped."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Iterable, Mapping, Sequence
 from capwrap.authority.resources import nearest
 from capwrap.profile.programs import DEFAULT_PATH
 from capwrap.profile.schema import Profile

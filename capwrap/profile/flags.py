@@ -1,9 +1,7 @@
 """The options of `run`, declared once, and apart from click, which is slow to import."""
 
-from collections.abc import Mapping, Sequence
-
 from capwrap.authority.errors import CapwrapError, unknown
-from capwrap.authority.hints import Any, NamedTuple
+from capwrap.authority.hints import Any, Mapping, NamedTuple, Sequence
 from capwrap.profile.options import Options
 
 

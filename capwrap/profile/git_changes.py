@@ -4,10 +4,9 @@ A mount needs something to sit on, so a new `commondir` or a nested repository c
 """
 
 import os
-from collections import deque
-from collections.abc import Container, Iterator
 from itertools import islice
 
+from capwrap.authority.hints import Container, Iterator, deque
 from capwrap.profile.documents import peek
 from capwrap.profile.repository import SENSITIVE, git_dirs
 from capwrap.profile.survey import Survey

@@ -5,9 +5,9 @@ not there, so a session gets a new file with the keys listed here and nothing el
 """
 
 import os
-from collections.abc import Iterator, Mapping
 
 from capwrap.authority import globs
+from capwrap.authority.hints import Iterator, Mapping
 from capwrap.profile.documents import peek
 
 Setting = tuple[str, str]  # a key as `git config --list` spells it, and its value

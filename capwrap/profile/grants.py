@@ -3,10 +3,10 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator, Mapping, Sequence
 
 from capwrap.authority import resources
 from capwrap.authority.errors import CapwrapError, unknown
+from capwrap.authority.hints import Iterator, Mapping, Sequence
 from capwrap.authority.resources import HELPER_OF, within
 from capwrap.authority.workflow import Need
 from capwrap.profile import commands, installation, paths, programs, templates, toolchains

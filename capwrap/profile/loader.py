@@ -1,10 +1,9 @@
 """Finding profiles by name or file, and following `extends`."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
 
 from capwrap.authority.errors import CapwrapError, unknown
-from capwrap.authority.hints import TypeVar
+from capwrap.authority.hints import Callable, Iterable, Sequence, TypeVar
 from capwrap.authority.provenance import digest_bytes
 from capwrap.profile import schema
 from capwrap.profile.documents import as_path, parse_toml, read_bytes

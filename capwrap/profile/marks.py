@@ -1,10 +1,9 @@
 """What a profile says about resources without granting them: `[labels]`, and the rules of the gate."""
 
-from collections.abc import Iterator, Sequence
-
 from capwrap.authority import hosts
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.flow import Sources
+from capwrap.authority.hints import Iterator, Sequence
 from capwrap.authority.resources import TOOL
 from capwrap.authority.workflow import GateRules
 from capwrap.profile.resolver import Resolver

@@ -1,9 +1,9 @@
 """The paths that a glob matches now. Only `**` walks a tree, and it follows no symlink."""
 
 import os
-from collections.abc import Iterator
 
 from capwrap.authority.globs import fits, is_pattern
+from capwrap.authority.hints import Iterator
 from capwrap.profile.survey import Survey
 
 

@@ -1,9 +1,7 @@
 """What the operator asked for, as flags or as keywords of the Python API."""
 
-from collections.abc import Mapping, Sequence
-
 from capwrap.authority.errors import CapwrapError, unknown
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Mapping, NamedTuple, Sequence
 
 AUTO = "auto"
 ISOLATION = (AUTO, "namespaces", "landlock")

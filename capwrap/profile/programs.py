@@ -3,8 +3,8 @@
 import os
 import stat
 import struct
-from collections.abc import Mapping
 
+from capwrap.authority.hints import Mapping
 from capwrap.authority.resources import within
 from capwrap.profile import toolchains
 from capwrap.profile.documents import peek

@@ -1,10 +1,10 @@
 """Forbids and guards, as rules on real paths."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
 
 from capwrap.authority import globs, resources
 from capwrap.authority.errors import CapwrapError, unknown
+from capwrap.authority.hints import Iterable, Iterator, Sequence
 from capwrap.authority.resources import is_path, lineage, nearest
 from capwrap.authority.workflow import Forbid, Need
 from capwrap.profile import commands, matching, paths, programs, templates

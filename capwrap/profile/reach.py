@@ -1,11 +1,10 @@
 """`connect` and `invoke` entries, as the resources and argument rules that they stand for."""
 
 import stat
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from capwrap.authority import hosts
 from capwrap.authority.errors import CapwrapError, unknown
-from capwrap.authority.hints import Any, TypeVar
+from capwrap.authority.hints import Any, Callable, Collection, Iterator, Mapping, Sequence, TypeVar
 from capwrap.authority.resources import CREDENTIAL, TOOL, WORKER
 from capwrap.authority.workflow import Forbid, Need
 from capwrap.profile import paths, templates

@@ -5,9 +5,8 @@ names points back at this workspace.
 """
 
 import os
-from collections.abc import Iterator
 
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Iterator, NamedTuple
 from capwrap.authority.resources import parent, within
 from capwrap.profile import git_config
 from capwrap.profile.documents import peek

@@ -1,10 +1,8 @@
 """A launch as it was asked for, and the task that it comes to."""
 
-from collections.abc import Callable, Mapping, Sequence
-
 from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.flow import Sources
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Callable, Mapping, NamedTuple, Sequence
 from capwrap.authority.host import Host
 from capwrap.authority.workflow import Forbid, GateRules, WorkflowState
 from capwrap.profile.company_schema import Companion

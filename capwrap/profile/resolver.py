@@ -1,8 +1,6 @@
 """Entries of every kind, each handed to the part that knows its resource."""
 
-from collections.abc import Callable, Iterable
-
-from capwrap.authority.hints import TypeVar
+from capwrap.authority.hints import Callable, Iterable, TypeVar
 from capwrap.authority.resources import FILE_ACTIONS
 from capwrap.authority.workflow import Forbid, Need
 from capwrap.profile import templates

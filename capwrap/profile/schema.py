@@ -1,10 +1,8 @@
 """One profile as its file spells it. Nothing here looks at the host."""
 
-from collections.abc import Iterator, Mapping
-
 from capwrap.authority import units
 from capwrap.authority.errors import unknown
-from capwrap.authority.hints import Any, NamedTuple
+from capwrap.authority.hints import Any, Iterator, Mapping, NamedTuple
 from capwrap.authority.host import Limits
 from capwrap.authority.records import ACTIONS
 from capwrap.authority.resources import FILE_ACTIONS

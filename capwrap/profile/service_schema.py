@@ -1,9 +1,7 @@
 """The tables of a profile that describe services: `[credentials]`, `[hosts]` and `[api]`."""
 
-from collections.abc import Callable, Mapping
-
 from capwrap.authority import hosts
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Callable, Mapping, NamedTuple
 from capwrap.profile.documents import Table
 from capwrap.profile.options import NAME_RULE, is_name
 

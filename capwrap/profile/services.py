@@ -3,11 +3,9 @@
 This reads settings files that hold logins, so the sandbox's processes must have been forked before.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-
 from capwrap.authority import hosts
 from capwrap.authority.errors import CapwrapError, unknown
-from capwrap.authority.hints import TYPE_CHECKING
+from capwrap.authority.hints import TYPE_CHECKING, Iterator, Mapping, Sequence
 from capwrap.authority.resources import CREDENTIAL
 from capwrap.profile.schema import DISCOVERED, Entry, Profile, State
 from capwrap.profile.service_schema import API, CredentialSpec

@@ -1,8 +1,7 @@
 """The workflow's graph: the states of several profiles, merged by name."""
 
-from collections.abc import Mapping, Sequence
-
 from capwrap.authority.errors import CapwrapError, unknown
+from capwrap.authority.hints import Mapping, Sequence
 from capwrap.profile.schema import Profile, State
 
 ONLY_STATE = "default"

@@ -1,8 +1,7 @@
 """What a sandbox needs besides its grants: the user's git, the files made for it, and its limits."""
 
-from collections.abc import Collection, Mapping, Sequence
-
 from capwrap.authority import resources
+from capwrap.authority.hints import Collection, Mapping, Sequence
 from capwrap.authority.host import Host, Limits
 from capwrap.authority.resources import within
 from capwrap.authority.workflow import Forbid, Need

@@ -7,9 +7,8 @@ name that the user wrote still works inside.
 import errno
 import os
 import stat
-from collections.abc import Callable
 
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Callable, NamedTuple
 from capwrap.authority.resources import parent, within
 
 _MOST_LINKS = 40

@@ -3,10 +3,9 @@
 Each has a sandbox of its own, and none may write what another is started from, or read another's secrets.
 """
 
-from collections.abc import Iterator, Mapping
-
 from capwrap.authority import flow
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Iterator, Mapping
 from capwrap.authority.resources import WORKER
 from capwrap.profile.company_schema import Companion
 from capwrap.profile.compiler import Compiler

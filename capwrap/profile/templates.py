@@ -1,7 +1,8 @@
 """`{KEY}` in a profile's resources. A value is data: what surrounds it may be a pattern, and it never is."""
 
-from collections.abc import Callable, Mapping, Sequence
 from itertools import product
+
+from capwrap.authority.hints import Callable, Mapping, Sequence
 
 MOST_RESULTS = 100_000
 

@@ -5,8 +5,8 @@ prefix itself does not: that is where installers keep tokens (`~/.cargo/credenti
 """
 
 import os
-from collections.abc import Iterator, Mapping
 
+from capwrap.authority.hints import Iterator, Mapping
 from capwrap.authority.resources import nearest, parent, within
 from capwrap.profile.documents import peek
 from capwrap.profile.survey import Found, Survey

@@ -4,9 +4,7 @@ A mount is known by the host's path, so it stays the same mount, with all that i
 around it changes or it moves into the annex.
 """
 
-from collections.abc import Mapping
-
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Mapping, NamedTuple
 from capwrap.authority.resources import nearest, unannexed
 from capwrap.sandbox.layout import BIND, EMPTY, LINK, SKELETON, Mount, Plan, outer
 

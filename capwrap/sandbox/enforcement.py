@@ -1,11 +1,10 @@
 """What a host will enforce of a task. `doctor`, `explain`, the launch and the docs' table all ask here."""
 
 import os
-from collections.abc import Mapping, Sequence
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.exec_needs import is_brokered
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Mapping, NamedTuple, Sequence
 from capwrap.authority.host import Host
 from capwrap.authority.policy import Policy
 from capwrap.authority.records import Capability

@@ -4,10 +4,9 @@ import errno
 import os
 import select
 import time
-from collections.abc import Callable
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import Any
+from capwrap.authority.hints import Any, Callable
 from capwrap.kernel import process
 from capwrap.kernel import signals as signal
 from capwrap.sandbox.attic import Attic

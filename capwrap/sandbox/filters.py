@@ -1,9 +1,9 @@
 """The seccomp programs for this host, compiled once and then read from a cache."""
 
 import os
-from collections.abc import Callable
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Callable
 from capwrap.authority.provenance import digest_bytes
 from capwrap.kernel import landlock, seccomp
 

@@ -6,9 +6,8 @@ Descriptors are read from fdinfo, because fd/ is closed to everyone once a proce
 import _socket
 import os
 import stat
-from collections.abc import Iterator, Mapping
 
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Iterator, Mapping, NamedTuple
 from capwrap.authority.resources import nearest, within
 from capwrap.kernel import mounts, process
 from capwrap.sandbox.attic import Attic

@@ -5,9 +5,8 @@ through a copy of its descriptor, and its owner reads IN_IGNORED, as if the file
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
 
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Callable, Iterator, NamedTuple, Sequence
 from capwrap.kernel import events, mounts
 from capwrap.sandbox.attic import Attic
 from capwrap.sandbox.eviction import Eviction

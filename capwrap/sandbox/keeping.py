@@ -3,10 +3,9 @@
 import os
 import select
 import sys
-from collections.abc import Callable
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import Any
+from capwrap.authority.hints import Any, Callable
 from capwrap.kernel import events, process
 from capwrap.kernel import signals as signal
 from capwrap.sandbox.link import Command, Link, Message

@@ -1,8 +1,6 @@
 """What a sandbox's file system looks like, as data that travels from the supervisor to the keeper."""
 
-from collections.abc import Mapping
-
-from capwrap.authority.hints import Any, NamedTuple
+from capwrap.authority.hints import Any, Mapping, NamedTuple
 from capwrap.authority.resources import nearest, parent
 
 SKELETON = "skeleton"  # read-only folders and files that capwrap made

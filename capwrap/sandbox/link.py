@@ -1,9 +1,7 @@
 """How the sandbox's processes talk. The supervisor supplies the channels."""
 
-from collections.abc import Sequence
-
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import Any, NamedTuple, Protocol
+from capwrap.authority.hints import Any, NamedTuple, Protocol, Sequence
 
 Message = tuple[str, dict[str, Any], list[int]]
 

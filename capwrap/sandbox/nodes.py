@@ -6,8 +6,8 @@ a descriptor, no symlink is followed, and whatever is in the way is moved aside,
 
 import os
 import stat
-from collections.abc import Callable
 
+from capwrap.authority.hints import Callable
 from capwrap.kernel import mounts
 
 

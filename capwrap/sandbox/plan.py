@@ -5,12 +5,10 @@ come from the whole ceiling, so that a change of state only adds, removes or re-
 with equal rights share a mount, so that renames between them work. Rights are always asked of the policy.
 """
 
-from collections.abc import Sequence
-
 from capwrap.authority import resources
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.exec_needs import is_brokered
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import NamedTuple, Sequence
 from capwrap.authority.host import Host
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import is_path, lineage, nearest, parent, within

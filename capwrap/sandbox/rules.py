@@ -4,9 +4,8 @@ A Landlock domain can never be widened, so the rules hold the ceiling: every sta
 inodes, so a single file, which the host may replace, also takes a rule from the folder above it.
 """
 
-from collections.abc import Iterator, Sequence
-
 from capwrap.authority import resources
+from capwrap.authority.hints import Iterator, Sequence
 from capwrap.authority.host import Host
 from capwrap.authority.policy import Policy
 from capwrap.kernel import landlock

@@ -3,10 +3,10 @@
 import _thread
 import errno
 import os
-from collections.abc import Callable, Sequence
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import TYPE_CHECKING, Any
+from capwrap.authority.hints import TYPE_CHECKING, Any, Callable, Sequence
+from capwrap.bundles import preload
 from capwrap.kernel import events
 from capwrap.kernel import signals as signal
 from capwrap.sandbox.link import Command, Confinement, Link
@@ -159,6 +159,7 @@ def _become_keeper(*links: Link) -> None:
     """Its modules are imported after the fork, so that the supervisor imports its own meanwhile."""
     try:
         signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGSYS + 1))
+        preload("keeper", "capwrap.sandbox.keeper")
         from capwrap.sandbox import keeper
 
         keeper.main(*links)

@@ -2,9 +2,9 @@
 
 import os
 import stat
-from collections.abc import Iterator, Mapping
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Iterator, Mapping
 from capwrap.authority.resources import unannexed
 from capwrap.kernel import mounts
 from capwrap.kernel.mounts import MOUNT_ATTR_NODEV, MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY

@@ -7,9 +7,9 @@ of a mount that goes are moved to a waiting room, and from there to its successo
 
 import os
 import stat
-from collections.abc import Iterator, Mapping
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Iterator, Mapping
 from capwrap.authority.resources import nearest, parent, unannexed, within
 from capwrap.kernel import mounts
 from capwrap.kernel.mounts import MOUNT_ATTR_NOEXEC, MOUNT_ATTR_RDONLY
@@ -74,9 +74,7 @@ class Tree:
         """The device and inode that were mounted at `path`."""
         return self._attached.get(path)
 
-    def add(
-        self, wanted: list[Mount], carried: Mapping[str, str] = {}, rooms: dict[str, str] | None = None
-    ) -> None:
+    def add(self, wanted: list[Mount], carried: Mapping[str, str], rooms: dict[str, str]) -> None:
         """Attach mounts, parents first. A tree with children is built in the attic, then moved in whole."""
         paths = {mount.path for mount in wanted}
         parents = {self.plan.outer(mount.path).path for mount in wanted}

@@ -55,7 +55,7 @@ class Watch:
         plan = self._tree.plan
         if plan.outer(mount.path).kind != BIND or self._is_mounted(mount.path):
             self._tree.retire(mount)
-        self._tree.add([inner for inner in plan.mounts.values() if within(inner.path, mount.path)])
+        self._tree.add([inner for inner in plan.mounts.values() if within(inner.path, mount.path)], {}, {})
 
     def _listen(self) -> None:
         for path in self._folders:

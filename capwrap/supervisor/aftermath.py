@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterator
 
+from capwrap.authority.hints import Iterator
 from capwrap.profile import git_changes, matching
 from capwrap.profile.survey import Survey
 from capwrap.profile.task import Task

@@ -3,15 +3,13 @@
 import _thread
 import os
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
 
 from capwrap.audit import entries
 from capwrap.audit.ledger import Entry, Ledger
 from capwrap.audit.refusals import MOST_KEPT, Refusals
 from capwrap.authority.derive import derive
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import Any, NamedTuple
+from capwrap.authority.hints import Any, Callable, Iterable, Iterator, NamedTuple, deque
 from capwrap.authority.mediator import UNCOVERED, Mediator, Verdict, tally_key
 from capwrap.authority.records import Capability
 from capwrap.authority.workflow import Denial

@@ -2,9 +2,9 @@
 
 import errno
 import os
-from collections.abc import Sequence
 
 from capwrap.authority.errors import NotFound, NotPermitted
+from capwrap.authority.hints import Sequence
 from capwrap.profile.installation import INSIDE_COMMAND
 from capwrap.sandbox.enforcement import LANDLOCK
 from capwrap.sandbox.filters import load_filters, load_landlocked_filters

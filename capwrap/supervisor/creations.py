@@ -1,9 +1,9 @@
 """Paths that a write names before they exist. Each is made for the launch, and taken back if unused."""
 
 import os
-from collections.abc import Mapping
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Mapping
 from capwrap.authority.resources import lineage, parent
 from capwrap.kernel import events, mounts, process
 from capwrap.kernel import signals as signal

@@ -1,8 +1,8 @@
 """The user's own settings, copied into the private home without their logins."""
 
 import os
-from collections.abc import Mapping, Sequence
 
+from capwrap.authority.hints import Mapping, Sequence
 from capwrap.authority.resources import nearest
 from capwrap.brokers.net.credentials import Secret
 from capwrap.profile.task import Task

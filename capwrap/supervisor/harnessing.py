@@ -1,9 +1,8 @@
 """An agent CLI's own flags and files, built from the tools that it is granted."""
 
 import os
-from collections.abc import Mapping, Sequence
 
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Mapping, NamedTuple, Sequence
 from capwrap.authority.resources import TOOL
 from capwrap.profile.company_schema import OWN_SERVER
 from capwrap.profile.installation import INSIDE_COMMAND

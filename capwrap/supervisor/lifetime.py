@@ -1,10 +1,9 @@
 """One session from its options to its result, whatever goes wrong on the way."""
 
 import os
-from collections.abc import Mapping, Sequence
 
 from capwrap.authority.errors import REFUSED, CapwrapError
-from capwrap.authority.hints import TYPE_CHECKING
+from capwrap.authority.hints import TYPE_CHECKING, Mapping, Sequence
 from capwrap.profile.options import Options, is_ambient
 from capwrap.profile.task import Request
 from capwrap.sandbox.enforcement import LANDLOCK

@@ -6,10 +6,9 @@ Sandboxes are started, changed and ended on this thread alone.
 import _thread
 import os
 import select
-from collections.abc import Callable
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import Any, TypeVar
+from capwrap.authority.hints import Any, Callable, TypeVar
 
 _Result = TypeVar("_Result")
 

@@ -9,10 +9,10 @@ import _socket
 import os
 import select
 import time
-from collections.abc import Callable
 
 from capwrap.audit.label_store import LabelStore
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Callable
 from capwrap.wire import addresses
 
 PATIENCE = 5  # seconds

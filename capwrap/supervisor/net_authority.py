@@ -1,9 +1,8 @@
 """The network broker's questions, put to the mediator."""
 
-from collections.abc import Iterator, Mapping, Sequence
-
 from capwrap.authority import hosts
 from capwrap.authority.errors import CapwrapError, unknown
+from capwrap.authority.hints import Iterator, Mapping, Sequence
 from capwrap.authority.mediator import UNCOVERED, Mediator, Verdict, forbidden, tally_key
 from capwrap.authority.records import Capability
 from capwrap.authority.resources import CREDENTIAL, is_path

@@ -1,9 +1,9 @@
 """One sandbox's network: what goes inside so that programs find the broker, and the broker itself."""
 
 import os
-from collections.abc import Iterator, Mapping
 
 from capwrap.audit.ledger import Entry
+from capwrap.authority.hints import Iterator, Mapping
 from capwrap.brokers.net import inside
 from capwrap.brokers.net.broker import NetworkBroker
 from capwrap.brokers.net.contract import Namespace

@@ -5,12 +5,11 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
 
 from capwrap.audit.store import Store
 from capwrap.authority.derive import pointless
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Callable, Iterator, Mapping, NamedTuple
 from capwrap.authority.lifecycle import Standing
 from capwrap.authority.mediator import Mediator
 from capwrap.authority.policy import Policy

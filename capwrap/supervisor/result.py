@@ -1,9 +1,7 @@
 """How a session ended, and the `--result` file that tells a dispatcher."""
 
-from collections.abc import Sequence
-
 from capwrap.authority import quick_json
-from capwrap.authority.hints import Any, NamedTuple
+from capwrap.authority.hints import Any, NamedTuple, Sequence
 
 VERSION = 1
 

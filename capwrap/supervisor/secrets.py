@@ -1,9 +1,9 @@
 """A task's credentials: declared, unlocked in the supervisor alone, and kept out of all that goes inside."""
 
 import os
-from collections.abc import Mapping, Sequence
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Mapping, Sequence
 from capwrap.authority.resources import CREDENTIAL
 from capwrap.brokers.net import credentials
 from capwrap.brokers.net.credentials import Credential, Secret

@@ -1,9 +1,9 @@
 """`capwrap run`: the process that the shell started becomes the supervisor, and stands in for the command."""
 
 import os
-from collections.abc import Callable, Sequence
 
-from capwrap.authority.hints import TYPE_CHECKING
+from capwrap.authority.hints import TYPE_CHECKING, Callable, Sequence
+from capwrap.bundles import preload
 from capwrap.kernel import events
 from capwrap.kernel import signals as signal
 from capwrap.profile.options import Options
@@ -27,6 +27,7 @@ def run(options: Options, argv: Sequence[str], then: "Callable[[Outcome], None] 
     os.close(fd)
     # First, so that the namespaces are made while the rest is imported, and the keeper never sees a secret.
     sandbox = fork_sandbox()
+    preload("supervisor", "capwrap.supervisor.lifetime")
     from capwrap.supervisor.lifetime import conduct
 
     os.umask(umask := os.umask(0))

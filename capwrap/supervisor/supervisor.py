@@ -2,13 +2,12 @@
 
 import _socket
 import os
-from collections.abc import Iterator
 
 from capwrap.audit import entries
 from capwrap.audit.ledger import Ledger
 from capwrap.audit.store import new_session_id
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import TYPE_CHECKING
+from capwrap.authority.hints import TYPE_CHECKING, Iterator
 from capwrap.authority.mediator import Mediator
 from capwrap.sandbox.sandbox import Sandbox
 from capwrap.supervisor import command

@@ -4,12 +4,10 @@ An agent, its sub-agents and its peers are joined by pipes in both directions, s
 share one `Taint`. An MCP server has its own. Circles meet through tool calls and through the task's paths.
 """
 
-from collections.abc import Callable, Iterable, Mapping
-
 from capwrap.audit.label_store import LabelStore
 from capwrap.audit.ledger import Ledger
 from capwrap.authority import flow
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Callable, Iterable, Mapping, NamedTuple
 from capwrap.authority.policy import Policy
 from capwrap.supervisor.neighbours import Neighbours
 

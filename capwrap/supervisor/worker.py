@@ -2,12 +2,11 @@
 
 import _thread
 import os
-from collections.abc import Iterable, Mapping, Sequence
 
 from capwrap.audit.ledger import Entry, Ledger
 from capwrap.authority.derive import derive
 from capwrap.authority.errors import REFUSED, TTL_EXPIRED, CapwrapError
-from capwrap.authority.hints import TYPE_CHECKING, Any
+from capwrap.authority.hints import TYPE_CHECKING, Any, Iterable, Mapping, Sequence
 from capwrap.authority.host import merged
 from capwrap.authority.lifecycle import Standing
 from capwrap.authority.mediator import Mediator

@@ -2,11 +2,10 @@
 
 import _socket  # the `socket` module would add two milliseconds to every launch
 import os
-from collections.abc import Sequence
 
 from capwrap.authority import quick_json
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import Any
+from capwrap.authority.hints import Any, Sequence
 from capwrap.wire.messages import MAX_BYTES, MAY_SEND, MOST_BYTES_FROM, VERSION, Form, flaw
 
 Message = tuple[str, dict[str, Any], list[int]]  # kind, body, descriptors

@@ -6,11 +6,10 @@ Start it before the command runs. Every method may be called from any thread.
 import _socket
 import _thread
 import os
-from collections.abc import Callable, Iterable
 
 from capwrap.authority import hosts
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import TYPE_CHECKING
+from capwrap.authority.hints import TYPE_CHECKING, Callable, Iterable
 from capwrap.brokers.net import problems, sockets
 from capwrap.brokers.net.contract import Authority, Limits, Namespace
 from capwrap.brokers.net.inside import PROXY_ADDRESS, RESOLVER_ADDRESS

@@ -6,11 +6,10 @@ the supervisor alone.
 
 import binascii
 import os
-from collections.abc import Mapping, Sequence
 
 from capwrap.authority import hosts
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Mapping, NamedTuple, Sequence
 from capwrap.brokers.net import sources as secret_sources
 
 _FRAMING_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "upgrade")

@@ -4,8 +4,7 @@ All of it can be worked out before the sandbox is forked. The one thing that can
 files, comes from `Outside.trust_files`.
 """
 
-from collections.abc import Iterable
-
+from capwrap.authority.hints import Iterable
 from capwrap.brokers.net.credentials import Credential
 from capwrap.brokers.net.names import assign_addresses
 

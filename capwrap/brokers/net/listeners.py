@@ -5,9 +5,9 @@ import _thread
 import os
 import select
 import time
-from collections.abc import Callable
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Callable
 
 
 class Listeners:

@@ -11,9 +11,9 @@ is recorded as a denial. An address is never given to a second name.
 import _socket
 import _thread
 import errno
-from collections.abc import Callable, Iterable
 
 from capwrap.authority import hosts
+from capwrap.authority.hints import Callable, Iterable
 from capwrap.brokers.net.problems import cannot_listen
 
 _FIRST_ADDRESS = 0x7F400001

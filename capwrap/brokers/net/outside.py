@@ -6,10 +6,9 @@ command starts, so that the agent never gets to change a file or a program that 
 
 import _socket
 import _thread
-from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from capwrap.authority import hosts
-from capwrap.authority.hints import TYPE_CHECKING, NamedTuple
+from capwrap.authority.hints import TYPE_CHECKING, Callable, Iterable, Mapping, NamedTuple, Sequence
 from capwrap.brokers.net import inside
 from capwrap.brokers.net.credentials import Credential, Secret, unlock
 from capwrap.brokers.net.trust import Trust

@@ -4,9 +4,9 @@ No error here quotes a secret, a file's content or a command's output.
 """
 
 import os
-from collections.abc import Mapping
 
 from capwrap.authority import quick_json
+from capwrap.authority.hints import Mapping
 from capwrap.brokers.net.problems import cause
 
 _LONGEST_SECRET = 16 * 1024

@@ -6,10 +6,9 @@ added later could vouch for a false upstream. Only certificates are kept, as suc
 
 import _thread
 import os
-from collections.abc import Mapping
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.authority.hints import TYPE_CHECKING
+from capwrap.authority.hints import TYPE_CHECKING, Mapping
 from capwrap.brokers.net.problems import cause
 
 if TYPE_CHECKING:

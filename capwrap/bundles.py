@@ -1,0 +1,104 @@
+"""The bytecode of many of capwrap's modules in one file, so that a launch need not import them one by one.
+
+Finding and opening a hundred modules takes longer than running them. A bundle lies in `__pycache__`, so
+only those who could change the bytecode itself can write it. It is checked as bytecode is: by the magic
+number, and by the time and size of every source. Without a sound one, the usual import does the work.
+"""
+
+import marshal
+import os
+import sys
+from _frozen_importlib import ModuleSpec
+from _frozen_importlib_external import MAGIC_NUMBER, SourceFileLoader
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+
+_FOLDER = os.path.dirname(__file__)
+_KEY = MAGIC_NUMBER + os.fsencode(_FOLDER) + b"\0"  # each code object holds its source's full path
+_PACKAGE = "/__init__.py"
+# A process that has imported any other module of capwrap's cannot see all that belongs in a bundle.
+_accounted_for = {"capwrap", "capwrap.bundles", "capwrap.cli", "capwrap.cli.main"}
+
+
+def preload(bundle: str, *names: str) -> None:
+    """Import these modules ahead of their `import` statements. For a process with one thread."""
+    if sys.flags.optimize or sys.pycache_prefix or names[-1] in sys.modules:
+        return
+    path = f"{_FOLDER}/__pycache__/{bundle}.bundle.{sys.implementation.cache_tag}.pyc"
+    if modules := _read(path):
+        for name, source, code in modules:
+            if name not in sys.modules:
+                _run(name, source, code)
+            _accounted_for.add(name)
+    elif _accounted_for.issuperset(_imported()):
+        for name in names:
+            __import__(name)
+        added = [name for name in _imported() if name not in _accounted_for]
+        _accounted_for.update(added)
+        if not sys.dont_write_bytecode:
+            _write(path, added)
+
+
+def _imported() -> list[str]:
+    """In the order in which their imports finished, so each comes after those that it needs."""
+    return [name for name in sys.modules if name.startswith("capwrap.")]
+
+
+def _stamp(source: str) -> tuple[int, int]:
+    found = os.stat(source)
+    return int(found.st_mtime), found.st_size
+
+
+def _read(path: str) -> "list[tuple[str, str, CodeType]]":
+    try:
+        with open(path, "rb", buffering=0) as file:
+            data = memoryview(file.read())
+        if data[: len(_KEY)] != _KEY:
+            return []
+        sources, size = marshal.loads(data[len(_KEY) :])
+        if size >= len(data) or any(_stamp(source) != stamp for _, source, stamp in sources):
+            return []
+        codes = marshal.loads(data[-size:])
+        return [(name, source, code) for (name, source, _), code in zip(sources, codes, strict=True)]
+    except (OSError, EOFError, ValueError, TypeError):
+        return []
+
+
+def _write(path: str, names: list[str]) -> None:
+    draft = f"{path}.{os.urandom(8).hex()}"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as file:
+            try:
+                file.write(_packed(names))
+                file.flush()
+                os.rename(draft, path)
+            except BaseException:
+                os.unlink(draft)
+                raise
+    except (OSError, ImportError, SyntaxError):  # the install is another user's, or is being replaced
+        pass
+
+
+def _packed(names: list[str]) -> bytes:
+    paths = {name: sys.modules[name].__file__ or "" for name in names}
+    sources = [(name, path, _stamp(path)) for name, path in paths.items()]  # first, so that no edit is missed
+    codes = marshal.dumps([SourceFileLoader(name, path).get_code(name) for name, path in paths.items()])
+    return _KEY + marshal.dumps((sources, len(codes))) + codes
+
+
+def _run(name: str, source: str, code: "CodeType") -> None:
+    above, _, last = name.rpartition(".")
+    if above not in sys.modules:
+        __import__(above)
+    module, loader = type(sys)(name), SourceFileLoader(name, source)
+    spec = ModuleSpec(name, loader, origin=source)
+    vars(spec).update(_set_fileattr=True, _initializing=False)  # as the usual import leaves them
+    vars(module).update(__file__=source, __loader__=loader, __spec__=spec, __package__=above)
+    if source.endswith(_PACKAGE):
+        spec.submodule_search_locations = [source.removesuffix(_PACKAGE)]
+        vars(module).update(__path__=spec.submodule_search_locations, __package__=name)
+    exec(code, vars(module))
+    sys.modules[name] = module
+    setattr(sys.modules[above], last, module)

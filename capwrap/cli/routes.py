@@ -1,0 +1,40 @@
+"""`run` goes straight to the supervisor; every other command goes through click."""
+
+import os
+import sys
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import NoReturn
+from capwrap.authority.resources import CONTROL_SOCKET, TIER_VARIABLE
+from capwrap.authority.text import inert
+from capwrap.profile import flags
+from capwrap.profile.options import Options
+
+_INTERRUPTED = 130
+
+
+def route(arguments: list[str]) -> NoReturn:
+    # A copy that the session can run, in place of the one on its PATH.
+    if TIER_VARIABLE in os.environ or os.path.exists(CONTROL_SOCKET):
+        from capwrap.client import inside
+
+        inside.main(arguments)
+    try:
+        if arguments[:1] == ["run"] and (parsed := flags.parse(arguments[1:])):
+            launch(*parsed)
+        from capwrap.cli.app import dispatch
+
+        sys.exit(dispatch(arguments))
+    except CapwrapError as error:
+        print(f"capwrap: {inert(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+
+
+def launch(options: Options, argv: list[str]) -> NoReturn:
+    if not argv:
+        raise CapwrapError("there is no command to run. Usage: capwrap run [options] -- COMMAND [ARG...]")
+    from capwrap.supervisor.shell import run
+
+    os._exit(run(options, argv))  # nothing is buffered, and the interpreter's own shutdown is slow
