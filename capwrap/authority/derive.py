@@ -97,18 +97,24 @@ def pointless(state: WorkflowState) -> Iterator[tuple[Need, Need]]:
 
 class _Cover:
     def __init__(self, needs: Iterable[Need]) -> None:
-        self._files: dict[tuple[str, str], list[Need]] = {}
+        self._files: dict[str, list[Need]] = {}
         self._services: list[Need] = []
         for need in (need for need in needs if not need.bounded):
             is_file = need.action in FILE_ACTIONS
-            (self._files.setdefault(need[:2], []) if is_file else self._services).append(need)
+            (self._files.setdefault(need.resource, []) if is_file else self._services).append(need)
 
     def broader(self, need: Need) -> Need | None:
         """Another need that allows all that this one does."""
         action, resource = need.action, need.resource
         if action in FILE_ACTIONS:
-            keys = ((given, above) for above in lineage(resource) for given in ALLOWED_BY[action])
-            others = [each for key in keys for each in self._files.get(key, ())]
+            others = [
+                each
+                for above in lineage(resource)
+                if above in self._files
+                for given in ALLOWED_BY[action]
+                for each in self._files[above]
+                if each.action == given
+            ]
         else:
             others = [each for each in self._services if _takes_in(each, need)]
         for other in others:

@@ -10,9 +10,10 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
-_ENCODING = sys.getfilesystemencoding()
+ENCODING = sys.getfilesystemencoding()
 _c: "Any" = _ctypes
 _WORDS = 7  # the most that any call takes: a system call's number, and six arguments
 _UNUSED = [(None,) * (_WORDS - given) for given in range(_WORDS + 1)]
@@ -55,7 +56,7 @@ _NUMBERS = {
 def call(name: str, *arguments: object, on: str = "") -> int:
     """Call `name`. Integers are passed at full width, and text as a file name's bytes."""
     values = [
-        each.encode(_ENCODING, "surrogateescape") if isinstance(each, str) else each for each in arguments
+        each.encode(ENCODING, "surrogateescape") if isinstance(each, str) else each for each in arguments
     ]
     if number := _NUMBERS.get(name):
         result: int = _syscall(number, *values, *_UNUSED[len(values) + 1])
@@ -63,9 +64,26 @@ def call(name: str, *arguments: object, on: str = "") -> int:
         function = _functions.get(name) or _functions.setdefault(name, _Function((name, _LIBC)))
         result = function(*values, *_UNUSED[len(values)])
     if result == -1:
-        code = _c.get_errno()
-        raise OSError(code, f"{name}{' ' if on else ''}{on}: {os.strerror(code)}")
+        raise _failure(name, on)
     return result
+
+
+def system_call(name: str) -> "Callable[..., int]":
+    """`call` for what a launch does by the hundred. It takes `on` first, and text only as bytes."""
+    number = _NUMBERS[name]
+
+    def make(on: str, a: object, b: object, c: object, d: object = None, e: object = None) -> int:
+        result: int = _syscall(number, a, b, c, d, e, None)
+        if result == -1:
+            raise _failure(name, on)
+        return result
+
+    return make
+
+
+def _failure(name: str, on: str) -> OSError:
+    code = _c.get_errno()
+    return OSError(code, f"{name}{' ' if on else ''}{on}: {os.strerror(code)}")
 
 
 def buffer(content: bytes) -> "Any":

@@ -2,8 +2,9 @@
 
 import errno
 import os
+import struct
 
-from capwrap.kernel.libc import call, words
+from capwrap.kernel.libc import ENCODING, call, system_call
 
 AT_FDCWD = -100
 AT_EMPTY_PATH = 0x1000
@@ -25,12 +26,15 @@ UMOUNT_NOFOLLOW = 0x8
 RESOLVE_NO_XDEV = 0x1
 RESOLVE_NO_SYMLINKS = 0x4
 _ESCAPES = ((b"\\040", b" "), (b"\\011", b"\t"), (b"\\012", b"\n"), (b"\\134", b"\\"))
+_OPEN_HOW, _MOUNT_ATTR = struct.Struct("QQQ"), struct.Struct("QQQQ")
+_openat2, _open_tree = system_call("openat2"), system_call("open_tree")
+_move_mount, _mount_setattr = system_call("move_mount"), system_call("mount_setattr")
 
 
 def open_path(base: int, path: str, flags: int = os.O_PATH, resolve: int = 0) -> int:
     """Open `path` beneath the folder `base`. A symlink on the way is an error, not a detour."""
-    how = words(flags | os.O_CLOEXEC, 0, resolve | RESOLVE_NO_SYMLINKS)
-    return call("openat2", base, path.lstrip("/") or ".", how, len(how), on=path)
+    how = _OPEN_HOW.pack(flags | os.O_CLOEXEC, 0, resolve | RESOLVE_NO_SYMLINKS)
+    return _openat2(path, base, path.lstrip("/").encode(ENCODING, "surrogateescape") or b".", how, len(how))
 
 
 def is_mount_point(folder: int, name: str) -> bool:
@@ -46,7 +50,7 @@ def is_mount_point(folder: int, name: str) -> bool:
 def clone_tree(fd: int, on: str, recursive: bool = True) -> int:
     """A detached copy of the tree at `fd`, which must lie in the caller's mount namespace."""
     flags = OPEN_TREE_CLONE | os.O_CLOEXEC | AT_EMPTY_PATH | (AT_RECURSIVE if recursive else 0)
-    return call("open_tree", fd, "", flags, on=on)
+    return _open_tree(on, fd, b"", flags)
 
 
 def new_filesystem(kind: str, attributes: int, **options: str) -> int:
@@ -62,13 +66,13 @@ def new_filesystem(kind: str, attributes: int, **options: str) -> int:
 
 
 def move_mount(tree: int, target: int, on: str) -> None:
-    call("move_mount", tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH, on=on)
+    _move_mount(on, tree, b"", target, b"", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH)
 
 
 def mount_setattr(tree: int, on: str, attr_set: int, attr_clr: int = 0, recursive: bool = False) -> None:
-    attributes = words(attr_set, attr_clr, 0, 0)
+    attributes = _MOUNT_ATTR.pack(attr_set, attr_clr, 0, 0)
     flags = AT_EMPTY_PATH | (AT_RECURSIVE if recursive else 0)
-    call("mount_setattr", tree, "", flags, attributes, len(attributes), on=on)
+    _mount_setattr(on, tree, b"", flags, attributes, len(attributes))
 
 
 def umount(folder: int, name: str, on: str, flags: int = 0) -> None:

@@ -8,6 +8,7 @@ from capwrap.authority.hints import Any, Callable, Iterable, NoReturn, TypeVar
 from capwrap.authority.records import load_json
 
 MAX_BYTES = 16 << 20
+_USUAL_BYTES = 1 << 14  # read first, since a buffer for the most takes a while to set up
 
 _Value = TypeVar("_Value")
 _KINDS = {str: "a string", bool: "true or false", int: "a whole number", list: "a list", dict: "a table"}
@@ -17,7 +18,8 @@ def read_bytes(path: str, shown: str) -> bytes:
     """The content of a file or a pipe, such as the shell's `<(...)`."""
     try:
         with open(path, "rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(_USUAL_BYTES)
+            data += file.read(MAX_BYTES) if len(data) == _USUAL_BYTES else b""
     except OSError as error:
         raise CapwrapError(f"{shown}: {error.strerror}") from None
     if len(data) > MAX_BYTES:

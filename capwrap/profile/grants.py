@@ -39,7 +39,7 @@ class Grants:
     def needs(self, entry: Entry) -> list[Need]:
         if (arguments := commands.terms(entry, self._parameters)) == ():  # filled from an empty list
             return []
-        entry = entry._replace(arguments=arguments)
+        entry = entry if arguments is entry.arguments else entry._replace(arguments=arguments)
         if entry.resource.startswith("private:"):
             if entry.resource not in resources.PRIVATE:
                 raise CapwrapError(f"{entry.origin}: {unknown('place', entry.resource, resources.PRIVATE)}")

@@ -15,6 +15,8 @@ from capwrap.profile.documents import as_path
 from capwrap.profile.schema import DISCOVERED, FLAG, LITERAL, Entry
 from capwrap.profile.survey import Found, Survey
 
+_SPECIAL = frozenset("{}*?[")
+
 
 class Spelling(NamedTuple):
     """One entry, with one value for each of its parameters."""
@@ -26,6 +28,8 @@ class Spelling(NamedTuple):
 
 
 def spellings(entry: Entry, parameters: templates.Parameters, survey: Survey) -> list[Spelling]:
+    if (text := entry.resource)[:1] == "/" and text.isascii() and _SPECIAL.isdisjoint(text):  # as most are
+        return [Spelling(text, text, None, None)]
     parts, texts, patterns = [entry.resource], [entry.resource], [entry.resource]
     if entry.author not in LITERAL:
         parts = templates.split(entry.resource)

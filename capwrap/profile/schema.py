@@ -226,20 +226,9 @@ def _entries(section: Table, action: str, item: Any, author: str, terms: tuple[s
         tuple(sorted(set(table.texts("data_labels")))),
         _choice(table, "fallback", ("error", "end")),
     )
+    terms_given = table.where(), author, optional, create, library, excepted, files_only, *bounds, *marks
     for resource in table.texts("resource") if isinstance(item, dict) else [section.checked(action, item)]:
-        entry = Entry(
-            action,
-            resource,
-            table.where(),
-            author,
-            optional,
-            create,
-            library,
-            excepted,
-            files_only,
-            *bounds,
-            *marks,
-        )
+        entry = Entry(action, resource, *terms_given)
         try:
             entry.parameters()
         except ValueError as error:

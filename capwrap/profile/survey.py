@@ -39,6 +39,7 @@ class Survey:
         self.shut: set[str] = set()  # folders whose mode kept a look out
         self._seen: dict[str, tuple[int, str, int]] = {}  # mode, a link's target, errno
         self._listed: dict[str, list[str]] = {}
+        self._walked: dict[str, Found] = {}  # the folders above what was asked for, by their spelling
         self._sees: Callable[[str], bool] | None = None
 
     def veil(self, sees: Callable[[str], bool]) -> None:
@@ -56,6 +57,16 @@ class Survey:
 
     def find(self, path: str) -> Found:
         """Follow an absolute path as the kernel would."""
+        above, _, name = path.rpartition("/")
+        if not self._sees and name not in ("", ".", ".."):
+            folder = self._walked.get(above) or self._walked.setdefault(above, self._walk(above))
+            if stat.S_ISDIR(folder.mode):
+                mode, target, problem = self._look(step := f"{folder.path.rstrip('/')}/{name}")
+                if not target:
+                    return Found(step, mode, folder.links, problem)
+        return self._walk(path)
+
+    def _walk(self, path: str) -> Found:
         here, mode, problem = "", stat.S_IFDIR, 0
         links: list[tuple[str, str]] = []
         names = path.split("/")[::-1]
@@ -133,7 +144,9 @@ class Survey:
 
     def is_agents_work(self, found: Found) -> bool:
         """Whether an earlier session could have chosen where this name leads."""
-        return any(within(path, self.workspace) for path in (found.path, *(link for link, _ in found.links)))
+        if within(found.path, self.workspace):
+            return True
+        return bool(found.links) and any(within(link, self.workspace) for link, _ in found.links)
 
     def nearest_existing(self, path: str) -> Found:
         while not (found := self.find(path)).mode:
@@ -149,7 +162,8 @@ class Survey:
                 self._seen[path] = mode, os.readlink(path) if stat.S_ISLNK(mode) else "", 0
             except OSError as error:
                 self._seen[path] = 0, "", error.errno or errno.EIO
-                self.shut |= {parent(path)} if error.errno == errno.EACCES else set()
+                if error.errno == errno.EACCES:
+                    self.shut.add(parent(path))
             except ValueError:
                 self._seen[path] = 0, "", errno.EINVAL
         return self._seen[path]

@@ -11,9 +11,9 @@ import stat
 from capwrap.authority.errors import CapwrapError
 from capwrap.kernel import landlock, mounts
 from capwrap.kernel.mounts import MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY
-from capwrap.sandbox import nodes, rules
+from capwrap.sandbox import nodes
 from capwrap.sandbox.attic import INERT, Attic, identity
-from capwrap.sandbox.layout import ON_HOST, ON_SKELETON, ON_SPARE, Handle, Plan
+from capwrap.sandbox.layout import ON_HOST, ON_SKELETON, ON_SPARE, READ_FILE, WRITE_FILE, Handle, Plan
 from capwrap.sandbox.skeleton import Skeleton
 
 _STREAMS = ("stdin", "stdout", "stderr")
@@ -106,8 +106,8 @@ def allow_streams(ruleset: landlock.Ruleset, stdio: list[int]) -> None:
         found = os.fstat(fd)
         if stat.S_ISREG(found.st_mode) or stat.S_ISFIFO(found.st_mode):
             mode = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
-            access = {os.O_RDONLY: rules.READ_FILE, os.O_WRONLY: rules.WRITE_FILE & ~rules.READ_FILE}
+            access = {os.O_RDONLY: READ_FILE, os.O_WRONLY: WRITE_FILE & ~READ_FILE}
             try:
-                ruleset.allow(fd, access.get(mode, rules.WRITE_FILE), name)
+                ruleset.allow(fd, access.get(mode, WRITE_FILE), name)
             except OSError:  # a pipe or a memfd, which Landlock leaves alone
                 pass

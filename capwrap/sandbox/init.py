@@ -4,21 +4,18 @@ It gives up its capabilities and takes the seccomp filters before the command ex
 the command's own process, so that init stands outside that domain and cannot be traced or signalled from it.
 """
 
-import errno
-import fcntl
 import os
-import resource
 import select
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import NoReturn
-from capwrap.kernel import events, landlock, mounts, namespaces, process, seccomp
+from capwrap.kernel import events, mounts, namespaces, process, seccomp
 from capwrap.kernel import signals as signal
 from capwrap.sandbox.attic import INERT
 from capwrap.sandbox.freezer import Freezer
-from capwrap.sandbox.link import Command, Confinement, Link, describe
+from capwrap.sandbox.link import Confinement, Link, describe
+from capwrap.sandbox.starter import Starter
 
-_OWN_PROCESSES = 2  # the keeper and init count against the same limit
 # A stop signal discards a pending SIGCONT, and the reverse. Passing on the earlier would undo the later.
 _STOPS: set[int] = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 _DISCARDED_BY = {signal.SIGCONT: _STOPS, **{number: {signal.SIGCONT} for number in _STOPS}}
@@ -36,12 +33,11 @@ def main(keeper: Link) -> NoReturn:
         os.close(proc)
         if message := keeper.receive():
             _confine_self(Confinement(**message[1]), *message[2])
-            keeper.send("done")
-        if message := keeper.receive():
             children = events.signalfd([signal.SIGCHLD])
-            pid, exec_error = spawn(Command(**message[1]), message[2])
-            keeper.send("done", {"errno": exec_error})
-            keeper.send("exited", {"code": tend(keeper, pid, children)})
+            starter = Starter(keeper.receive)  # until it reports, the keeper's messages are its own
+            keeper.send("done")
+            keeper.send("done", {"errno": starter.exec_error()})
+            keeper.send("exited", {"code": tend(keeper, starter.pid, children)})
     except BaseException as error:
         keeper.send("failed", {"message": describe(error)})
     finally:
@@ -66,79 +62,6 @@ def _confine_self(confinement: Confinement, namespace: int) -> None:
     process.drop_privileges()
     for program in confinement.filters:
         seccomp.install(bytes.fromhex(program))
-
-
-def spawn(command: Command, fds: list[int]) -> tuple[int, int]:
-    """The command's pid, and the errno of its execve if that failed."""
-    reader, writer = os.pipe()
-    if (pid := os.fork()) == 0:
-        try:
-            writer = fcntl.fcntl(writer, fcntl.F_DUPFD_CLOEXEC, len(fds))
-            _confine_command(command, fds, writer)
-            report = str(_execute(command))
-        except BaseException as error:
-            report = describe(error)
-        os.write(writer, os.fsencode(report))
-        os._exit(1)
-    # The command was not there to share these, so they must not be taken for signals that it has had.
-    while signal.sigtimedwait(set(signal.sigpending()) - {signal.SIGCHLD}, 0):
-        pass
-    for fd in (*fds, writer):
-        os.close(fd)
-    report = os.fsdecode(os.read(reader, 4096))
-    os.close(reader)
-    if report and not report.isdecimal():
-        raise CapwrapError(report)
-    return pid, int(report or 0)
-
-
-def _confine_command(command: Command, fds: list[int], spared: int) -> None:
-    os.chdir(command.cwd)
-    os.umask(command.umask)
-    if command.notifying:
-        seccomp.hand_out_listener(bytes.fromhex(command.notifying), fds.pop())
-    if command.last_filter:
-        seccomp.install(bytes.fromhex(command.last_filter))
-    if command.landlock_abi:
-        landlock.restrict_self(fds.pop())
-    for number, fd in enumerate([fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(fds)) for fd in fds]):
-        os.dup2(fd, number)
-    process.close_all_but([*range(len(fds)), spared])
-    if command.processes:
-        _lower(resource.RLIMIT_NPROC, command.processes + _OWN_PROCESSES)
-    if command.open_files:
-        _lower(resource.RLIMIT_NOFILE, command.open_files)
-    for number in (
-        signal.SIGPIPE,
-        signal.SIGXFSZ,
-    ):  # the interpreter ignores these, and execve would keep that
-        signal.signal(number, signal.SIG_DFL)
-    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-
-
-def _lower(limit: int, value: int) -> None:
-    soft, hard = (
-        value if now == resource.RLIM_INFINITY else min(now, value) for now in resource.getrlimit(limit)
-    )
-    try:
-        resource.setrlimit(limit, (soft, hard))
-    except (OSError, ValueError) as error:
-        raise CapwrapError(f"cannot set a limit of {value}: {error}") from None
-
-
-def _execute(command: Command) -> int:
-    try:
-        os.execve(command.program, command.argv, command.env)
-    except OSError as error:
-        code = error.errno or errno.EIO
-    if code == errno.ENOEXEC:  # a script without #!, which execvp gives to the shell
-        try:
-            os.execve("/bin/sh", ["sh", command.program, *command.argv[1:]], command.env)
-        except OSError:
-            pass
-    return code
 
 
 def tend(keeper: Link, pid: int, children: int) -> int:

@@ -19,8 +19,8 @@ from capwrap.sandbox import descriptors, init
 from capwrap.sandbox.attic import Attic, clone
 from capwrap.sandbox.eviction import Eviction
 from capwrap.sandbox.keeping import Keeper, leave_supervisor
-from capwrap.sandbox.layout import Plan
-from capwrap.sandbox.link import Command, Confinement, Link, describe
+from capwrap.sandbox.layout import EMPTY, Plan
+from capwrap.sandbox.link import BLANK_SOCKETS, Command, Link, describe
 from capwrap.sandbox.news import News
 from capwrap.sandbox.tree import Tree
 from capwrap.sandbox.watch import Watch
@@ -82,7 +82,11 @@ class _Keeper(Keeper):
         super().__init__(supervisor, brokers, to_init, news, self._attic.host)
         (proc,) = self._hear_init("ready")[2]
         self._attic.attach_proc(proc)
-        supervisor.send("ready")
+        # Every session listens on one of each, and asking for them would take longer than making them.
+        blanks = [_socket.socket(*kind).detach() for kind in BLANK_SOCKETS]
+        supervisor.send("ready", {}, blanks)
+        for fd in blanks:
+            os.close(fd)
         self._eviction = Eviction(self._attic, self._ask_init, self._announce)
         self._tree = Tree(self._attic, self._eviction)
         self._watch = Watch(self._attic, self._tree)
@@ -94,17 +98,24 @@ class _Keeper(Keeper):
         events.read_signals(self._changes)
         self._mend()
 
+    def _obey(self, kind: str, body: dict[str, Any], fds: list[int]) -> None:
+        if kind != "confine":
+            super()._obey(kind, body, fds)
+            return
+        # Init sees to this while the first plan is drawn up and mounted, and is heard after that.
+        self._init.send(kind, body, [self._attic.namespace])
+        self._poll.unregister(self._init.fileno())
+
     def _apply(self, body: dict[str, Any]) -> None:
-        plan, confinement = Plan.from_dict(body), body["confinement"]
-        if confinement:  # init sees to this while the mounts are made
-            self._init.send("confine", Confinement(*confinement)._asdict(), [self._attic.namespace])
+        is_first = self._tree.plan is EMPTY
         if events.read_signals(self._changes):
             self._mend()
-        self._tree.apply(plan)
+        self._tree.apply(Plan.from_dict(body))
         self._watch.follow_plan()
         self._mend()
-        if confinement:
+        if is_first:
             self._hear_init("done")
+            self._poll.register(self._init.fileno(), select.POLLIN)
 
     def _lend(self) -> None:
         """Make a descriptor that belongs to the sandbox's namespaces, and pass it out."""

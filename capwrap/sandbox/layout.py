@@ -1,7 +1,7 @@
 """What a sandbox's file system looks like, as data that travels from the supervisor to the keeper."""
 
 from capwrap.authority.hints import Any, Mapping, NamedTuple
-from capwrap.authority.resources import nearest, parent
+from capwrap.kernel import landlock
 
 SKELETON = "skeleton"  # read-only folders and files that capwrap made
 BIND = "bind"  # the host's own object at the same path
@@ -18,6 +18,10 @@ ON_HOST = "host"
 ON_SKELETON = "skeleton"
 ON_SPARE = "spare"  # a folder of the skeleton that is seen only while something is mounted in it
 INSIDE = "inside"
+
+# The access that a rule gives to a file.
+READ_FILE = landlock.ACCESS_FS_READ_FILE
+WRITE_FILE = READ_FILE | landlock.ACCESS_FS_WRITE_FILE | landlock.ACCESS_FS_TRUNCATE
 
 
 class Mount(NamedTuple):
@@ -74,4 +78,6 @@ EMPTY = Plan({"/": ROOT}, {}, {}, (), (), ())
 
 
 def outer(mounts: Mapping[str, Mount], path: str) -> Mount:
-    return mounts[nearest(parent(path), mounts) or "/"]
+    while (path := path.rpartition("/")[0]) and path not in mounts:
+        pass
+    return mounts[path or "/"]

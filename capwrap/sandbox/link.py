@@ -1,9 +1,13 @@
 """How the sandbox's processes talk. The supervisor supplies the channels."""
 
+import _socket
+
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any, NamedTuple, Protocol, Sequence
 
 Message = tuple[str, dict[str, Any], list[int]]
+# The family, type and protocol of each socket that comes with a keeper's `ready`, if any do.
+BLANK_SOCKETS = ((_socket.AF_INET, _socket.SOCK_STREAM, 0), (_socket.AF_INET, _socket.SOCK_DGRAM, 0))
 
 
 class Link(Protocol):

@@ -9,10 +9,8 @@ from capwrap.authority.hints import Iterator, Sequence
 from capwrap.authority.host import Host
 from capwrap.authority.policy import Policy
 from capwrap.kernel import landlock
-from capwrap.sandbox.layout import INSIDE, ON_HOST, ON_SKELETON, ON_SPARE, Rule
+from capwrap.sandbox.layout import INSIDE, ON_HOST, ON_SKELETON, ON_SPARE, READ_FILE, WRITE_FILE, Rule
 
-READ_FILE = landlock.ACCESS_FS_READ_FILE
-WRITE_FILE = READ_FILE | landlock.ACCESS_FS_WRITE_FILE | landlock.ACCESS_FS_TRUNCATE
 _CHANGE_FOLDER = (
     landlock.ACCESS_FS_REMOVE_DIR
     | landlock.ACCESS_FS_REMOVE_FILE

@@ -9,7 +9,7 @@ from capwrap.authority.hints import TYPE_CHECKING, Any, Callable, Sequence
 from capwrap.bundles import preload
 from capwrap.kernel import events
 from capwrap.kernel import signals as signal
-from capwrap.sandbox.link import Command, Confinement, Link
+from capwrap.sandbox.link import BLANK_SOCKETS, Command, Confinement, Link
 
 if TYPE_CHECKING:
     from capwrap.sandbox.layout import Plan
@@ -22,8 +22,11 @@ class Namespace:
 
     def __init__(self, link: Link) -> None:
         self._link, self._lock = link, _thread.allocate_lock()
+        self.blanks: dict[tuple[int, int, int], int] = {}  # sockets that the keeper made unasked
 
     def socket(self, family: int, kind: int, protocol: int) -> int:
+        if (fd := self.blanks.pop((family, kind, protocol), -1)) >= 0:
+            return fd
         return self.ask("socket", {"arguments": [family, kind, protocol]})
 
     def unix_listener(self, path: str) -> int:
@@ -41,6 +44,8 @@ class Namespace:
     def close(self) -> None:
         with self._lock:
             self._link.close()
+            while self.blanks:
+                os.close(self.blanks.popitem()[1])
 
     def ask(self, kind: str, body: dict[str, Any], lent: Sequence[int] = ()) -> int:
         with self._lock:
@@ -70,7 +75,6 @@ class Sandbox:
         """
         self._link, keepers_end = to_keeper
         self.backlog: list[Event] = []  # events that arrived while a reply was awaited
-        self.confinement: Confinement | None = None  # set before the first plan, which it goes with
         self.is_empty = False  # the keeper has reaped init, and is on its way out
         self._init, self.init_pid = -1, 0  # a pidfd, and the pid
         self.pid = spawn([keepers_end, for_brokers[1], *to_init]) if spawn else os.fork()
@@ -91,10 +95,16 @@ class Sandbox:
             return str(error)
         return ""
 
-    def apply(self, plan: "Plan") -> list[dict[str, Any]]:
-        """Return once the mounts hold `plan` and nothing else, with each process that had to be ended."""
-        self._link.send("apply", {**plan.to_dict(), "confinement": self.confinement})
-        self.confinement = None
+    def confine(self, confinement: Confinement) -> None:
+        """At the `namespaces` tier, this comes before the first plan."""
+        self._link.send("confine", confinement._asdict())
+
+    def begin(self, plan: "Plan") -> None:
+        """Set the keeper to work on a plan. `await_plan` must come next, or else `close`."""
+        self._link.send("apply", plan.to_dict())
+
+    def await_plan(self) -> list[dict[str, Any]]:
+        """Return once the mounts hold that plan and nothing else, with each process that had to be ended."""
         ended = []
         while holders := self._await_reply().get("holders"):  # each is still there, and frozen
             from capwrap.sandbox.naming import name_of
@@ -147,6 +157,8 @@ class Sandbox:
         kind, body, fds = message
         if kind == "forked":
             (self._init,), self.init_pid = fds, body["pid"]
+        if kind == "ready":
+            self.namespace.blanks = dict(zip(BLANK_SOCKETS, fds, strict=False))
         if kind == "forked" or (kind == "ready" and not until_ready):
             return self._receive(until_ready)
         self.is_empty = kind == "exited"

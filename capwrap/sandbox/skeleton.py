@@ -6,6 +6,7 @@ should not be seen, it waits in the attic.
 
 import errno
 import os
+import stat
 
 from capwrap.authority.resources import lineage, parent
 from capwrap.kernel import mounts
@@ -18,6 +19,25 @@ class Skeleton:
     def __init__(self, attic: Attic) -> None:
         self._attic, self._root = attic, attic.skeleton
         self._stored: dict[str, str] = {}  # where each folder waits, by its path
+        self._last_folder = ""  # one that is known to be there, with no symlink on the way
+
+    def make_mount_point(self, path: str, folder: bool) -> None:
+        """Only the keeper writes here and mounts come in order, so most need no walk from the root."""
+        if (above := parent(path)) == self._last_folder:
+            try:
+                if folder:
+                    os.mkdir(path[1:], 0o755, dir_fd=self._root)
+                else:
+                    os.mknod(path[1:], stat.S_IFREG, dir_fd=self._root)
+                return
+            except OSError:  # something is there already
+                pass
+        nodes.make_mount_point(self._root, path, folder, 0o755)
+        self._last_folder = above
+
+    def make_link(self, path: str, target: str) -> None:
+        self._last_folder = ""
+        nodes.make_link(self._root, path, target)
 
     def spare(self, path: str) -> int:
         """Open the folder that will be at `path` whenever the skeleton has one there."""

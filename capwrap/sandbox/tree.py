@@ -81,7 +81,7 @@ class Tree:
         staged: dict[str, int] = {}
         absent: set[str] = set()
         for mount, source in self._sources.of(wanted, self.plan, carried):
-            if source is None or nearest(mount.path, absent):
+            if source is None or (absent and nearest(mount.path, absent)):
                 absent.add(mount.path)
                 continue
             if rooms and mount.folder and (room := rooms.pop(unannexed(mount.path), None)):
@@ -236,7 +236,7 @@ class Tree:
     def _attach(self, mount: Mount, tree: int, base: int, base_path: str) -> None:
         above = self.plan.outer(mount.path)
         if above.kind == SKELETON:
-            nodes.make_mount_point(self._attic.skeleton, mount.path, mount.folder, 0o755)
+            self.skeleton.make_mount_point(mount.path, mount.folder)
         elif above.kind != BIND:
             place = mounts.open_path(base, above.path[len(base_path) :])
             try:
@@ -251,7 +251,7 @@ class Tree:
     def _make_link(self, path: str) -> None:
         above = self.plan.outer(path)
         if above.kind == SKELETON:
-            nodes.make_link(self._attic.skeleton, path, self.plan.links[path])
+            self.skeleton.make_link(path, self.plan.links[path])
         elif above.writable:
             place = mounts.open_path(self._attic.root, above.path)
             try:

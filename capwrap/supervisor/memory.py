@@ -22,8 +22,9 @@ class MemoryLimit:
     def cover(self, keeper: int) -> None:
         """Call it before the command starts, so that all of the sandbox's processes are born inside."""
         try:
-            for pid in cgroups.children(keeper) or [keeper]:
-                self._group.add(pid)
+            for init in cgroups.children(keeper) or [keeper]:
+                for pid in (init, *cgroups.children(init)):  # the command's process may be waiting already
+                    self._group.add(pid)
         except OSError as error:
             raise CapwrapError(f"limits.memory cannot be enforced ({describe(error)}). {_REMEDY}") from None
 

@@ -112,8 +112,9 @@ class Worker:
     def launch(self, remarks: Iterable[str] = ()) -> None:
         prepared, namespace, launch = self.prepared, self.sandbox.namespace, self._launch
         self.supervisor.workers[self.id] = self
+        if confinement := command.confinement(prepared, self.owner):
+            self.sandbox.confine(confinement)
         self._home = StoredHome(self.host.home_store) if self.host.home_store else None
-        self.sandbox.confinement = command.confinement(prepared, self.owner)
         self.transition(self.derived(self.standing) if self.bound else prepared.first)
         if self.supervisor.memory:
             self.supervisor.memory.cover(self.sandbox.pid)
@@ -190,6 +191,8 @@ class Worker:
             self.taint.hold(
                 books.ledger, self.id, self.reach(books.mediator), self.reach(after), self.host.home_store
             )
+            if self._plan is EMPTY:  # nothing runs yet, so the mounts can be made while the set is recorded
+                self._begin(planned)
             books.replace(after, cause)
             try:
                 self._rejudge()
@@ -199,9 +202,9 @@ class Worker:
                     ended += [
                         {"pid": pid, "name": name, "held": name} for pid, name, _ in self._execs.rejudge()
                     ]
-                if self._home:
-                    self._home.note(planned)
-                holders = self.sandbox.apply(planned) if planned != self._plan else []
+                if self._plan not in (EMPTY, planned):
+                    self._begin(planned)
+                holders = self.sandbox.await_plan() if planned != self._plan else []
             except BaseException as error:  # the sandbox no longer matches the set
                 self._fail_unless_exited(describe(error))
                 raise
@@ -209,6 +212,11 @@ class Worker:
             self.taint.settle(self.id)
             books.note(("ended", holder) for holder in holders)
             return ended + holders
+
+    def _begin(self, planned: Plan) -> None:
+        if self._home:
+            self._home.note(planned)
+        self.sandbox.begin(planned)
 
     def fail(self, reason: str) -> None:
         """From any thread: end it, as capwrap's own refusal."""

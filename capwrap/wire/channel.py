@@ -29,6 +29,7 @@ class Channel:
             *(MOST_BYTES_FROM.get(each, MAX_BYTES) for each in (me, peer)),
         )
         self._outgoing, self._incoming = MAY_SEND[me, peer], MAY_SEND[peer, me]
+        self._most_fds = max([form.fds for form in self._incoming.values()], default=0)
 
     @classmethod
     def pair(cls, first: str, second: str) -> tuple["Channel", "Channel"]:
@@ -82,7 +83,7 @@ class Channel:
             raise
 
     def _read(self, size: int, fds: list[int]) -> bytes:
-        most = max((form.fds for form in self._incoming.values()), default=0)
+        most = self._most_fds
         room = _socket.CMSG_SPACE(_FD * most)
         data = b""
         while len(data) < size:

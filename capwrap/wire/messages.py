@@ -61,11 +61,12 @@ MAY_SEND: dict[tuple[str, str], dict[str, Form]] = {
     (SUPERVISOR, CALLER): dict.fromkeys(("started", "refused", "finished"), Form()),
     (SUPERVISOR, KEEPER): {
         "start": Form(4),
-        **dict.fromkeys(("apply", "named", "lapse", "signal", "end"), Form()),
+        **dict.fromkeys(("confine", "apply", "named", "lapse", "signal", "end"), Form()),
     },
     (KEEPER, SUPERVISOR): {
         "forked": Form(1),
-        **dict.fromkeys(("ready", "done", "failed", "holders", "stopped", "restored", "exited"), Form()),
+        "ready": Form(2),
+        **dict.fromkeys(("done", "failed", "holders", "stopped", "restored", "exited"), Form()),
     },
     (BROKER, KEEPER): {**dict.fromkeys(("socket", "listener", "place", "handle"), Form()), "bind": Form(2)},
     (KEEPER, BROKER): {"done": Form(1)},

@@ -5,9 +5,10 @@ import os
 from capwrap.authority.hints import NoReturn
 from capwrap.kernel import events, process, seccomp
 from capwrap.kernel import signals as signal
-from capwrap.sandbox.init import spawn, tend
+from capwrap.sandbox.init import tend
 from capwrap.sandbox.landlocked import remains
 from capwrap.sandbox.link import Command, Link, describe
+from capwrap.sandbox.starter import Starter
 
 
 def main(keeper: Link, folder: str) -> NoReturn:
@@ -21,9 +22,11 @@ def main(keeper: Link, folder: str) -> NoReturn:
             for program in command.filters:
                 seccomp.install(bytes.fromhex(program))
             children = events.signalfd([signal.SIGCHLD])
-            pid, exec_error = spawn(command, message[2])
-            keeper.send("done", {"errno": exec_error})
-            keeper.send("exited", {"code": tend(keeper, pid, children)})
+            starter = Starter(lambda: message)
+            for fd in message[2]:
+                os.close(fd)
+            keeper.send("done", {"errno": starter.exec_error()})
+            keeper.send("exited", {"code": tend(keeper, starter.pid, children)})
     except BaseException as error:
         keeper.send("failed", {"message": describe(error)})
     finally:

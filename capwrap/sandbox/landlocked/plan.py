@@ -11,9 +11,21 @@ from capwrap.authority.resources import nearest, parent, within
 from capwrap.kernel import landlock
 from capwrap.sandbox.landlocked.places import RUN, Places
 from capwrap.sandbox.landlocked.rights import access_to, handle_rules
-from capwrap.sandbox.layout import BIND, HOME, ON_HOST, ROOT, SOCKET, TMPFS, Mount, Plan, Rule
+from capwrap.sandbox.layout import (
+    BIND,
+    HOME,
+    ON_HOST,
+    READ_FILE,
+    ROOT,
+    SOCKET,
+    TMPFS,
+    WRITE_FILE,
+    Mount,
+    Plan,
+    Rule,
+)
 from capwrap.sandbox.plan import handles, private_places
-from capwrap.sandbox.rules import ON_FILE, ON_FOLDER, READ_FILE, WRITE_FILE
+from capwrap.sandbox.rules import ON_FILE, ON_FOLDER
 
 IF_THERE = "if there"  # a rule on one of the system's own paths, which may be a symlink or missing
 

@@ -9,8 +9,8 @@ from capwrap.kernel import landlock, mounts
 from capwrap.sandbox import descriptors
 from capwrap.sandbox.landlocked.plan import IF_THERE
 from capwrap.sandbox.landlocked.rights import HOLE
-from capwrap.sandbox.layout import Plan
-from capwrap.sandbox.rules import ON_FILE, WRITE_FILE
+from capwrap.sandbox.layout import WRITE_FILE, Plan
+from capwrap.sandbox.rules import ON_FILE
 
 _FOR_A_FILE = WRITE_FILE | ON_FILE["execute"] | landlock.ACCESS_FS_IOCTL_DEV
 
