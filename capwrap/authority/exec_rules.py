@@ -28,6 +28,7 @@ Words = tuple[str, ...]
 _PIECE = re.compile(
     r"""\s+|(?<!\S)\[|\]\.\.\.(?!\S)|\\.|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\s\\'"]""", re.DOTALL
 )
+_WORDS = tuple, Sequence  # the first is by far the quicker to test for
 _OPEN, _CLOSE = "<open>", "<close>"  # no piece is spelt so
 
 
@@ -39,6 +40,7 @@ class _Part(NamedTuple):
 class _Pattern(NamedTuple):
     parts: tuple[_Part, ...]
     open_ended: bool
+    plain: Words | None  # its words, if none has a star or repeats
 
 
 def check(pattern: str) -> None:
@@ -53,10 +55,8 @@ def literal(text: str) -> str:
 
 def only_words(pattern: str) -> Words | None:
     """The one call that a pattern matches; None if it matches more."""
-    parts, open_ended = _parse(pattern)
-    if open_ended or any(part.repeats or any(word[1:] for word in part.words) for part in parts):
-        return None
-    return tuple(word[0] for part in parts for word in part.words)
+    _, open_ended, plain = _parse(pattern)
+    return None if open_ended else plain
 
 
 def terms(patterns: Words | None, descendants: bool) -> Any:
@@ -100,8 +100,12 @@ def obstacle(granted: Any, asked: Any) -> str:
                 is_kin = isinstance(asked, dict) and asked.get(kinship) == program
                 return "" if is_kin else f"holds only for what {program} starts"
         patterns = granted["patterns"]
-    if isinstance(asked, Sequence) and (patterns is None or any(matches(each, asked) for each in patterns)):
-        return ""
+    if isinstance(asked, _WORDS):
+        if patterns is None:
+            return ""
+        for pattern in patterns:
+            if matches(pattern, asked):
+                return ""
     return f"allows only: {', '.join(each or 'no arguments' for each in patterns or ('*',))}"
 
 
@@ -111,7 +115,9 @@ def strikes(forbidden: Sequence[str], asked: Any) -> bool:
 
 
 def matches(pattern: str, words: Sequence[str]) -> bool:
-    parts, open_ended = _parse(pattern)
+    parts, open_ended, plain = _parse(pattern)
+    if plain is not None:
+        return plain == tuple(words[: len(plain)] if open_ended else words)
     reached = {0}
     for wanted, repeats in parts:
         starts, reached = list(reached), reached if repeats else set()
@@ -132,7 +138,7 @@ def may_match(pattern: str, words: Sequence[str]) -> bool:
     """
     if matches(pattern, words):
         return True
-    parts, open_ended = _parse(pattern)
+    parts, open_ended, _ = _parse(pattern)
     wanted = [word for part in parts if not part.repeats for word in part.words]
     options = [each for each in wanted if each[0].startswith("-")]
     operands = [each for each in wanted if each not in options]
@@ -193,7 +199,10 @@ def _parse(pattern: str) -> _Pattern:
             words[-1] = (*words[-1], "") if piece == "*" else (*words[-1][:-1], words[-1][-1] + _text(piece))
     open_ended = words[-1:] == [("", "")]
     parts.append(_Part(tuple(words[:-1] if open_ended else words)))
-    return _Pattern(tuple(part for part in parts if part.words), open_ended)
+    parts = [part for part in parts if part.words]
+    is_plain = not any(part.repeats or any(word[1:] for word in part.words) for part in parts)
+    plain = tuple(word[0] for part in parts for word in part.words) if is_plain else None
+    return _Pattern(tuple(parts), open_ended, plain)
 
 
 def _text(piece: str) -> str:

@@ -3,7 +3,8 @@
 The kernel allows a process one listener, so every broker that needs notifications registers here.
 
 One thread at a time waits for the next notification, and handles it too, so that no hand-over delays the
-caller. A handler that is about to block calls `step_aside`, and another thread takes over the waiting.
+caller. A handler that may be about to block calls `step_aside`. That wakes nobody: it sets a bell, which
+rouses a spare thread only if another notification comes before the handler is done.
 """
 
 import _socket
@@ -18,6 +19,7 @@ from capwrap.kernel import signals as signal
 from capwrap.kernel.notify import Listener, Notification, Test
 
 MOST_THREADS = 32
+_RING_ONCE, _SILENT = select.EPOLLIN | select.EPOLLONESHOT, select.EPOLLONESHOT
 
 Handler = Callable[[Listener, Notification], None]  # it must answer the notification
 Screen = Callable[[Listener, Notification], bool]  # whether it has answered
@@ -31,14 +33,17 @@ class Dispatcher:
         self._observers: dict[int, Callable[[Notification], None]] = {}
         self._screens: dict[int, Screen] = {}
         self._cases: list[tuple[int, Sequence[Test]]] = []
+        self._alongside: set[int] = set()
         self._listener: Listener | None = None
         self._turn, self._counting = _thread.allocate_lock(), _thread.allocate_lock()
-        self._leader = self._threads = self._idle = 0
+        self._leader = self._threads = self._spare = 0
         self._poll = select.poll()
 
-    def register(self, names: Iterable[str], handler: Handler) -> None:
-        """Only before `program` is asked for."""
+    def register(self, names: Iterable[str], handler: Handler, works_alongside: bool = False) -> None:
+        """Only before `program` is asked for. A handler `works_alongside` if it goes on after answering."""
         for number in map(notify.number_of, names):
+            if works_alongside:
+                self._alongside.add(number)
             if self._handlers.setdefault(number, handler) != handler:
                 raise ValueError(f"system call {number} has a handler already")
 
@@ -66,53 +71,76 @@ class Dispatcher:
 
     def step_aside(self) -> None:
         if self._leader == _thread.get_ident():
-            self._leader = 0
-            if not self._idle and self._threads < MOST_THREADS:
+            if not self._spare and self._threads < MOST_THREADS:
                 self._add_thread()
-            self._turn.release()
+            self._give_up_turn()
 
     def _add_thread(self) -> None:
         with self._counting:
             _thread.start_new_thread(self._serve, ())
-            self._threads, self._idle = self._threads + 1, self._idle + 1
+            self._threads, self._spare = self._threads + 1, self._spare + 1
 
     def _serve(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        # Each stop of a tracee sends SIGCHLD. If blocked here, it would wake the main thread for nothing.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGCHLD})
         try:
-            self._take_turn()
-            while (listener := self._listener or self._adopt()) and self._is_called():
-                if notification := listener.receive():
-                    self._handle(listener, notification)
-                if self._leader != _thread.get_ident():
-                    with self._counting:
-                        self._idle += 1
-                    self._take_turn()
-            self._turn.release()
+            if listener := self._listener or self._adopt():
+                self._answer(listener)
         except BaseException as error:
             self._failed(error)
         with self._counting:
             self._threads -= 1
             # Not while a process is left: with this listener gone, it could install one of its own.
             if self._listener and not self._threads and not self._is_called(timeout=0):
+                self._bell.close()
                 os.close(self._listener.fd)
 
-    def _take_turn(self) -> None:
-        self._turn.acquire()
-        self._leader = _thread.get_ident()
+    def _answer(self, listener: Listener) -> None:
+        me = _thread.get_ident()
+        self._stand_by()
+        while self._is_called():
+            if notification := listener.receive():
+                self._handle(listener, notification)
+            if self._leader != me and not self._take_turn():
+                with self._counting:
+                    self._spare += 1
+                self._stand_by()
+        self._give_up_turn()  # a hang-up rings too, so each spare thread hears of it from the one before
+
+    def _stand_by(self) -> None:
+        while not self._take_turn():
+            self._bell.poll()
         with self._counting:
-            self._idle -= 1
+            self._spare -= 1
+
+    def _take_turn(self) -> bool:
+        if not self._turn.acquire(False):
+            return False
+        self._leader = _thread.get_ident()
+        self._bell.modify(self._fd, _SILENT)
+        return True
+
+    def _give_up_turn(self) -> None:
+        self._leader = 0
+        self._turn.release()
+        self._bell.modify(self._fd, _RING_ONCE)  # last, so that whoever it wakes finds the turn free
 
     def _adopt(self) -> Listener | None:
         _, rights, _, _ = self._socket.recvmsg(1, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)
         self._socket.close()
         if rights:
-            self._listener = Listener(int.from_bytes(rights[0][2], "little"))
-            self._poll.register(self._listener.fd, select.POLLIN)
+            self._fd, self._bell = int.from_bytes(rights[0][2], "little"), select.epoll()
+            self._poll.register(self._fd, select.POLLIN)
+            self._bell.register(self._fd, _SILENT)
+            self._listener = Listener(self._fd)
+            if {*self._handlers, *self._observers} - self._alongside:
+                self._listener.share_processor()
         return self._listener
 
     def _is_called(self, timeout: int | None = None) -> bool:
         """Wait for a notification. False means that no process is left to send one."""
-        return not any(events & select.POLLHUP for _, events in self._poll.poll(timeout))
+        ready = self._poll.poll(timeout)
+        return not (ready and ready[0][1] & select.POLLHUP)
 
     def _handle(self, listener: Listener, notification: Notification) -> None:
         try:

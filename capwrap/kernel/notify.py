@@ -70,8 +70,11 @@ class Listener:
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
-        try:  # from Linux 6.6, the two sides can take turns on one processor
-            fcntl.ioctl(fd, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+
+    def share_processor(self) -> None:
+        """From Linux 6.6, wake each side on the other's processor. That suits two that only take turns."""
+        try:
+            fcntl.ioctl(self.fd, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
         except OSError:
             pass
 

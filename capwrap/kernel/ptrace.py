@@ -21,12 +21,17 @@ _WALL = 0x40000000
 
 _SYSCALL_INFO = struct.Struct("4xIQQ")
 _ROOM = 1024  # below the stack pointer, for last words
+# Every exec makes three of these requests, so they go without the conversions that `call` makes.
+_ptrace = ctypes.CDLL(None, use_errno=True).ptrace
+_OPTIONS = ctypes.c_void_p(PTRACE_O_TRACEEXEC | PTRACE_O_EXITKILL)
 
 
 def seize(tid: int) -> None:
     """Trace the thread until its next stop, which comes before it runs any more code of its own."""
-    call("ptrace", PTRACE_SEIZE, tid, 0, PTRACE_O_TRACEEXEC | PTRACE_O_EXITKILL, on="PTRACE_SEIZE")
-    call("ptrace", PTRACE_INTERRUPT, tid, 0, 0, on="PTRACE_INTERRUPT")
+    if _ptrace(PTRACE_SEIZE, tid, None, _OPTIONS):
+        raise _failure("PTRACE_SEIZE")
+    if _ptrace(PTRACE_INTERRUPT, tid, None, None):
+        raise _failure("PTRACE_INTERRUPT")
 
 
 def await_stop() -> tuple[int, int, int] | None:
@@ -42,7 +47,8 @@ def await_stop() -> tuple[int, int, int] | None:
 
 
 def detach(pid: int, signal: int = 0) -> None:
-    call("ptrace", PTRACE_DETACH, pid, 0, signal, on="PTRACE_DETACH")
+    if _ptrace(PTRACE_DETACH, pid, None, ctypes.c_void_p(signal) if signal else None):
+        raise _failure("PTRACE_DETACH")
 
 
 def replace_with_exit(pid: int, message: bytes, status: int) -> None:
@@ -73,6 +79,11 @@ def last_code(architecture: int, length: int, status: int) -> bytes:
         write = mov | 2 << 5, sub_x1_sp | _ROOM << 10, mov | length << 5 | 2, mov | 64 << 5 | 8, svc
         return struct.pack("9I", *write, mov | status << 5, mov | 94 << 5 | 8, svc, udf)
     raise OSError("the program is for another architecture")
+
+
+def _failure(request: str) -> OSError:
+    code = ctypes.get_errno()
+    return OSError(code, f"ptrace {request}: {os.strerror(code)}")
 
 
 def _poke(pid: int, address: int, data: bytes) -> None:

@@ -26,7 +26,7 @@ class Execs:
         self.failure = ""  # why the broker ended the sandbox, or could not follow an exec
         self._warden = Warden(_Authority(books, aliases), places)
         self.dispatcher = Dispatcher(self._failed)
-        Stops(self.dispatcher, self._warden.admit, self._untraceable, self._warden.failed)
+        Stops(self.dispatcher, self._warden, self._untraceable)
 
     def start(self, command: Command, stdio: list[int]) -> int:
         """As `Sandbox.start`. The books' lock must be free, since the command's own exec is judged."""

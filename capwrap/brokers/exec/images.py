@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from capwrap.authority.exec_rules import Words, words_of
+from capwrap.authority.exec_rules import Words
 
 ET_DYN = 3
 PT_DYNAMIC, PT_INTERP = 2, 3
@@ -67,11 +67,12 @@ class Known:
                 self._programs.setdefault(_likeness(head), []).append(path)
             elif head:
                 self._scripts.append(_script(path, head))
+        self.has_scripts = bool(self._scripts)
 
-    def originals(self, image: Image, resource: str, argv: Sequence[str]) -> list[Call]:
-        """The same call, of each program that this one is a copy of."""
+    def originals(self, image: Image, resource: str) -> list[str]:
+        """Each program that this one is a copy of."""
         paths = self._programs.get(image.likeness, [])
-        return [] if resource in paths else [Call(path, words_of(path, argv)) for path in paths]
+        return [] if resource in paths else paths
 
     def scripts(self, pid: int, program: str, argv: Sequence[str]) -> Iterator[tuple[Call, bool]]:
         """Each known script that this interpreter is given, and whether just as its `#!` line says."""

@@ -3,12 +3,14 @@
 import os
 import select
 import signal
+import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from capwrap.authority.resources import unannexed
 from capwrap.kernel.process import pidfd_open, pidfd_send_signal
 
+ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 _DELETED = " (deleted)"
 _CHUNK = 1 << 16
 _PATIENCE_MS = 10_000
@@ -28,7 +30,11 @@ class Process(NamedTuple):
 
 
 def look(pid: int) -> Process:
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 26)
+    return parse(pid, _read(f"/proc/{pid}/stat"))
+
+
+def parse(pid: int, stat: bytes) -> Process:
+    fields = stat.rpartition(b")")[2].split(None, 26)
     if not fields:
         raise ProcessLookupError
     # A process whose first thread has exited shows as a zombie, and runs on.
@@ -38,8 +44,14 @@ def look(pid: int) -> Process:
 
 def program(pid: int) -> str:
     """The path of the file that it runs, as capabilities spell it."""
-    path = unannexed(os.readlink(link := f"/proc/{pid}/exe"))
-    return path.removesuffix(_DELETED) if path.endswith(_DELETED) and not os.stat(link).st_nlink else path
+    return spelt(pid, os.readlink(f"/proc/{pid}/exe"))
+
+
+def spelt(pid: int, target: str) -> str:
+    """The same, given the target of its `exe` link."""
+    path = unannexed(target)
+    is_deleted = path.endswith(_DELETED) and not os.stat(f"/proc/{pid}/exe").st_nlink
+    return path.removesuffix(_DELETED) if is_deleted else path
 
 
 def has_died(tid: int) -> bool:
@@ -53,16 +65,6 @@ def awaits_verdict(pid: int) -> bool:
     """Whether it has made an exec since it was forked, and is still traced."""
     flags = int(_read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[6])
     return not flags & _PF_FORKNOEXEC and b"\nTracerPid:\t0\n" not in _read(f"/proc/{pid}/status")
-
-
-def argv(pid: int) -> list[str]:
-    return os.fsdecode(_read(f"/proc/{pid}/cmdline")).split("\0")[:-1]
-
-
-def loader_settings(pid: int) -> list[str]:
-    """Each LD_ variable, as NAME=VALUE."""
-    entries = (b"\0" + _read(f"/proc/{pid}/environ")).split(b"\0LD_")[1:]
-    return ["LD_" + os.fsdecode(entry.partition(b"\0")[0]) for entry in entries]
 
 
 def has_children(pid: int) -> bool:
@@ -122,12 +124,17 @@ def end(doomed: Iterable[Process]) -> None:
             os.close(fd)
 
 
+def contents(fd: int) -> bytes:
+    """All of an open file of /proc, as it is now."""
+    data = chunk = os.pread(fd, _CHUNK, 0)
+    while len(chunk) == _CHUNK:  # these files fill the buffer until they end
+        data += (chunk := os.pread(fd, _CHUNK, len(data)))
+    return data
+
+
 def _read(path: str) -> bytes:
     fd = os.open(path, os.O_RDONLY)
     try:
-        data = chunk = os.read(fd, _CHUNK)
-        while len(chunk) == _CHUNK:  # these files fill the buffer until they end
-            data += (chunk := os.read(fd, _CHUNK))
+        return contents(fd)
     finally:
         os.close(fd)
-    return data

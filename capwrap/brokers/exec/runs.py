@@ -31,7 +31,7 @@ class Runs:
         self.root = 0  # the process that adopts the sandbox's orphans
         self._by_process: dict[tuple[int, int], Run] = {}
         self._by_stack: dict[int, Run] = {}  # a fork calls no execve, and is known by this
-        self._limit, self._added, self._has_heads = _FEWEST_KEPT, 0, False
+        self._limit, self._added, self.has_heads = _FEWEST_KEPT, 0, False
 
     def __iter__(self) -> Iterator[Run]:
         yield from self._by_process.values()
@@ -40,18 +40,25 @@ class Runs:
     def add(self, process: Process, run: Run) -> None:
         self.root = self.root or process.parent
         self._by_process[process.key] = self._by_stack[process.stack] = run
-        self._has_heads |= run.head is not None
+        self.has_heads |= run.head is not None
         self._added += 1
         if self._added > self._limit:
             live = self.live()
             self._by_process = {each.key: run for each, run in live}
             self._by_stack = {each.stack: run for each, run in live}
-            self._has_heads = any(run.head for _, run in live)
+            self.has_heads = any(run.head for _, run in live)
             self._limit, self._added = max(_FEWEST_KEPT, 2 * len(live)), 0
 
-    def head_over(self, process: Process) -> Head | None:
-        """What the process's earlier image hands down, or else that of its nearest ancestor that had one."""
-        for each in processes.ancestors(process, self.root) if self._has_heads else ():
+    def head_over(self, process: Process, parent: Process | None = None) -> Head | None:
+        """What the process's earlier image hands down, or else that of its nearest ancestor that had one.
+
+        `parent` is from an earlier look. An orphan's new parent has another pid, so the same pid proves it.
+        """
+        is_current = parent and parent.pid == process.parent != self.root
+        for each in (process, parent) if parent and is_current else ():
+            if run := self._by_process.get(each.key):
+                return run.head
+        for each in processes.ancestors(process, self.root) if self.has_heads else ():
             if run := self._by_process.get(each.key):
                 return run.head
         return None

@@ -7,30 +7,33 @@ import errno
 import os
 import signal
 from collections.abc import Callable
+from typing import Protocol
 
 from capwrap.authority.errors import NOT_PERMITTED
 from capwrap.authority.text import inert
+from capwrap.brokers.exec.tracee import Tracee
 from capwrap.brokers.notifications import Dispatcher
 from capwrap.kernel import ptrace
 from capwrap.kernel.notify import Listener, Notification
 
-Admit = Callable[[int], str]  # why the process at an exec stop may not go on; empty if it may
-
 _LONGEST_MESSAGE = 1000
 
 
+class Judge(Protocol):
+    def prepare(self, tracee: Tracee) -> None:
+        """The kernel is loading the program."""
+
+    def admit(self, tracee: Tracee) -> str:
+        """Resume a process that is at its exec stop, or say why it may not go on."""
+
+    def failed(self, notification: Notification) -> None:
+        """The kernel turned an execve down, and its caller is still held."""
+
+
 class Stops:
-    def __init__(
-        self,
-        dispatcher: Dispatcher,
-        admit: Admit,
-        untraceable: Callable[[str], None],
-        failed: Callable[[Notification], None] = lambda _: None,
-    ) -> None:
-        """`failed` hears of each execve that the kernel turned down, while its caller is still held."""
-        self._dispatcher, self._admit, self._untraceable = dispatcher, admit, untraceable
-        self._failed = failed
-        dispatcher.register(("execve", "execveat"), self._follow)
+    def __init__(self, dispatcher: Dispatcher, judge: Judge, untraceable: Callable[[str], None]) -> None:
+        self._dispatcher, self._judge, self._untraceable = dispatcher, judge, untraceable
+        dispatcher.register(("execve", "execveat"), self._follow, works_alongside=True)
 
     def _follow(self, listener: Listener, notification: Notification) -> None:
         try:
@@ -41,24 +44,35 @@ class Stops:
             return
         listener.let_through(notification)
         self._dispatcher.step_aside()
+        tracee = Tracee(notification.tid)
+        try:
+            self._judge.prepare(tracee)
+            self._see_through(tracee, notification)
+        finally:
+            tracee.close()
+
+    def _see_through(self, tracee: Tracee, notification: Notification) -> None:
         while stop := ptrace.await_stop():
             pid, event, number = stop
             try:
                 if event != ptrace.PTRACE_EVENT_EXEC:  # the execve failed; only a plain stop carries a signal
-                    self._failed(notification)
-                    ptrace.detach(pid, 0 if event else number)
+                    self._judge.failed(notification)
+                    tracee.resume(0 if event else number)
                     return
-                if settle(pid, self._admit):
-                    ptrace.detach(pid)
+                if pid != tracee.pid:
+                    tracee.become(pid)
+                refusal = self._judge.admit(tracee)
+                if not tracee.is_held:
+                    return
+                if _refuse(pid, refusal):
+                    tracee.resume()
                     return
             except ProcessLookupError:  # killed, and its parent cannot reap it until this thread has
                 pass
 
 
-def settle(pid: int, admit: Admit) -> bool:
-    """Judge a tracee at its exec stop. True means resume it: as its program, or only to say why not."""
-    if not (refusal := admit(pid)):
-        return True
+def _refuse(pid: int, refusal: str) -> bool:
+    """True means resume the tracee, which can now only say why it may not run."""
     try:
         message = f"capwrap: {inert(refusal)}".encode()[:_LONGEST_MESSAGE].decode(errors="ignore")
         ptrace.replace_with_exit(pid, f"{message}\n".encode(), NOT_PERMITTED)

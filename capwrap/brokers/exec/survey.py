@@ -1,27 +1,38 @@
 """The facts of one exec, read at its stop, and named as one policy names things."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from capwrap.authority import exec_rules
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import is_path, nearest, split_handle
-from capwrap.brokers.exec import images, processes
-from capwrap.brokers.exec.images import Call, Image, Known
-from capwrap.brokers.exec.processes import Process
+from capwrap.brokers.exec import images
+from capwrap.brokers.exec.images import Call, Known
+from capwrap.brokers.exec.tracee import Tracee
 
 
-class Start(NamedTuple):
-    process: Process
-    program: str  # as the sandbox spells it
-    calls: list[Call]  # of any script that it is given, of any program that it is a copy of, and its own
-    scripts: int  # how many of those are scripts
-    interprets: str  # the script that it was given just as the `#!` line says, if any
-    flaw: str  # why no rule could allow it
+class Start:
+    __slots__ = ("flaw", "interprets", "others", "own", "program", "scripts", "tracee")
+
+    def __init__(self, tracee: Tracee, program: str, own: Call, flaw: str) -> None:
+        self.tracee, self.own = tracee, own
+        self.program = program  # as the sandbox spells it
+        self.flaw = flaw  # why no rule could allow it
+        self.others: Sequence[
+            Call
+        ] = ()  # of any script that it is given, then of any program it is a copy of
+        self.scripts = 0  # how many of those are scripts
+        self.interprets = ""  # the script that it was given just as the `#!` line says, if any
 
     @property
-    def own(self) -> Call:
-        return self.calls[-1]
+    def calls(self) -> list[Call]:
+        return [*self.others, self.own]
+
+
+class _Identity(NamedTuple):
+    resource: str
+    originals: list[str]  # the programs that it is a copy of
+    flaw: str
 
 
 class Survey:
@@ -34,26 +45,27 @@ class Survey:
         ruled |= {each.resource for each in held if exec_rules.is_rule(each.constraints)}
         self._known = Known(filter(is_path, ruled))
         self._has_handles = any(split_handle(each.resource) for each in policy.capabilities)
-        self._fixed: dict[str, Image] = {}  # programs that nothing inside can change
+        self._fixed: dict[str, _Identity] = {}  # programs that nothing inside can change
 
-    def observe(self, pid: int) -> Start:
-        program, argv = processes.program(pid), processes.argv(pid)
-        resource, image = (
-            (program, self._fixed[program]) if program in self._fixed else self._identify(pid, program)
-        )
+    def observe(self, tracee: Tracee) -> Start:
+        program, argv = tracee.read()
+        resource, originals, flaw = self._fixed.get(program) or self._identify(tracee.pid, program)
+        start = Start(tracee, program, Call(resource, exec_rules.words_of(program, argv)), flaw)
+        if originals or self._known.has_scripts:
+            scripts = list(self._known.scripts(tracee.pid, program, argv))
+            copied = [Call(path, exec_rules.words_of(path, argv)) for path in originals]
+            start.others, start.scripts = [call for call, _ in scripts] + copied, len(scripts)
+            start.interprets = next((call.resource for call, is_exact in scripts if is_exact), "")
+        return start
+
+    def _identify(self, pid: int, program: str) -> _Identity:
+        image = images.inspect(f"/proc/{pid}/exe")
         flaw = "a dynamic loader cannot be started by itself under exec rules" if image.is_loader else ""
         if program.startswith("/memfd:"):
             flaw = "a program in memory cannot be started under exec rules"
-        scripts = list(self._known.scripts(pid, program, argv))
-        own = Call(resource, exec_rules.words_of(program, argv))
-        calls = [*(call for call, _ in scripts), *self._known.originals(image, resource, argv), own]
-        interprets = next((call.resource for call, is_exact in scripts if is_exact), "")
-        return Start(processes.look(pid), program, calls, len(scripts), interprets, flaw)
-
-    def _identify(self, pid: int, program: str) -> tuple[str, Image]:
-        image = images.inspect(f"/proc/{pid}/exe")
-        if not any(self.policy.covering("read", program)):
-            return self._places.get(nearest(program, self._places) or "", program), image
-        if not (self._has_handles or any(self.policy.covering("write", program))):
-            self._fixed[program] = image
-        return program, image
+        is_granted = any(self.policy.covering("read", program))
+        resource = program if is_granted else self._places.get(nearest(program, self._places) or "", program)
+        identity = _Identity(resource, self._known.originals(image, resource), flaw)
+        if is_granted and not (self._has_handles or any(self.policy.covering("write", program))):
+            self._fixed[program] = identity
+        return identity

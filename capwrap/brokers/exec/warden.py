@@ -5,8 +5,7 @@ script that it is to interpret. Each must be granted, unless the process is a he
 a granted call. No forbid may strike any of them, whoever started it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from capwrap.authority import exec_rules, git_calls, scopes
@@ -15,8 +14,10 @@ from capwrap.authority.mediator import Verdict, forbidden
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import DESCENDANT_OF, HELPER_OF
 from capwrap.brokers.exec import images, processes
+from capwrap.brokers.exec.images import Call
 from capwrap.brokers.exec.runs import Head, Request, Run, Runs
 from capwrap.brokers.exec.survey import Start, Survey
+from capwrap.brokers.exec.tracee import Tracee
 from capwrap.kernel.notify import Notification
 
 if TYPE_CHECKING:
@@ -50,29 +51,40 @@ class Warden:
         self._authority, self._places = authority, places
         self._loading = {f"{name}=" for name in _LOADING}
         self._runs = Runs()
+        self._wants_environ = False
         self._survey = Survey(authority.policy, places)
 
     def expect(self, env: Mapping[str, str]) -> None:
         """Take the first process's variables for the operator's own."""
         self._loading |= {f"{name}={env[name]}" for name in _LOADING if name in env}
 
-    def admit(self, pid: int) -> str:
-        """Why the process, held at its exec stop, may not run; empty if it may. Counts and records."""
+    def prepare(self, tracee: Tracee) -> None:
+        """Do while the kernel loads the program what would otherwise keep it waiting. It settles nothing."""
+        tracee.open_ahead(self._wants_environ, self._runs.has_heads)
+
+    def admit(self, tracee: Tracee) -> str:
+        """Count, record and resume a process that is held at its exec stop, or say why it may not run."""
+        authority, lock = self._authority, self._authority.lock
         try:
             try:
+                survey = self._survey
                 while True:  # the files are read without the lock, so the set may change meanwhile
-                    if (survey := self._survey).policy is not (policy := self._authority.policy):
-                        survey = self._survey = Survey(policy, self._places)
-                    start = survey.observe(pid)
-                    with self._locked_for(pid):
-                        if policy is self._authority.policy:
+                    start = survey.observe(tracee)
+                    if not lock.acquire(False):
+                        self._lock_for(tracee.pid)
+                    try:
+                        if (policy := authority.policy) is survey.policy:
                             return self._decide(start)
-            except (FileNotFoundError, ProcessLookupError):
-                return "the process has gone"
+                    finally:
+                        lock.release()
+                    survey = self._survey = Survey(policy, self._places)
             except OSError as error:
+                if not tracee.is_held:  # it runs and is not remembered, so nothing could end it in time
+                    raise RuntimeError(f"a process could not be followed: {error}") from error
+                if isinstance(error, FileNotFoundError | ProcessLookupError):
+                    return "the process has gone"
                 verdict = Verdict(False, f"it cannot be checked against the exec rules ({error.strerror})")
-                with self._locked_for(pid):
-                    return self._authority.record(UNKNOWN, None, verdict).reason
+                return self._record_for(tracee.pid, UNKNOWN, verdict).reason
         except ProcessLookupError:
             return "the process has gone"
         except CapwrapError as error:  # the ledger
@@ -89,8 +101,7 @@ class Warden:
             for operand in operands(notification):
                 path = images.inside(notification.tid, operand.path).removeprefix(root)
                 if (rule := policy.forbidding("execute", path)) and rule.fallback == "end":
-                    with self._locked_for(notification.tid):
-                        self._authority.record(path, None, forbidden(rule))
+                    self._record_for(notification.tid, path, forbidden(rule))
         except (OSError, CapwrapError):  # the act was refused in any case
             pass
 
@@ -108,15 +119,17 @@ class Warden:
             self._runs.keep_heads(self._still_heads)
         return ended
 
-    @contextmanager
-    def _locked_for(self, tracee: int) -> Iterator[None]:
+    def _lock_for(self, tracee: int) -> None:
         """Give up if the tracee dies. Its sandbox cannot end until this thread has reaped it, and whoever
         holds the lock may be waiting for that end."""
         while not self._authority.lock.acquire(timeout=_LOOK_AGAIN):
             if processes.has_died(tracee):
                 raise ProcessLookupError
+
+    def _record_for(self, tracee: int, resource: str, verdict: Verdict) -> Verdict:
+        self._lock_for(tracee)
         try:
-            yield
+            return self._authority.record(resource, None, verdict)
         finally:
             self._authority.lock.release()
 
@@ -131,18 +144,20 @@ class Warden:
         authority = self._authority
         if start.flaw:
             return authority.record(*start.own, Verdict(False, start.flaw)).reason
-        for call in start.calls[:-1]:  # its own call meets the forbids whenever it is judged
+        for call in start.others:  # its own call meets the forbids whenever it is judged
             if rule := authority.policy.forbidding("execute", *call):
                 return authority.record(*call, forbidden(rule)).reason
-        head = self._runs.head_over(start.process)
+        head = (
+            self._runs.head_over(start.tracee.process, start.tracee.parent) if self._runs.has_heads else None
+        )
         if head and (head.frees or self._is_helper(start, head)):
             kinship = DESCENDANT_OF if head.frees else HELPER_OF
             request = start.own.resource, exec_rules.kin(kinship, head.call.resource, start.own.words)
             held = (verdict := authority.judge(*request)).capability
             # One that would run anyway owes nothing to its head.
-            if held and (start.calls[1:] or scopes.is_for_kin("execute", held.constraints.arguments)):
+            if held and (start.others or scopes.is_for_kin("execute", held.constraints.arguments)):
                 authority.record(*request, verdict)
-                self._remember(start, (request, head.call), head)
+                self._let_run(start, (request, head.call), head)
                 return ""
         return self._decide_alone(start, head)
 
@@ -150,46 +165,52 @@ class Warden:
         """Whether it may ask as one. A program with a rule of its own may not, unless it is git under git."""
         program, words = head.call
         if not program.endswith("/git"):
-            return not start.calls[1:]
-        is_plain = all(call.resource == program for call in start.calls[:-1])
+            return not start.others
+        is_plain = all(call.resource == program for call in start.others)
         return is_plain and git_calls.is_part_of(words, _git_words(start)) and not self._injection(start)
 
     def _decide_alone(self, start: Start, inherited: Head | None) -> str:
         authority, own = self._authority, start.own
-        requests: list[Request] = list(start.calls)
+        requests: list[Request] = [*start.others, own]
+        first = start.others[0] if start.others else own
         if start.interprets:
             as_helper = own.resource, exec_rules.kin(HELPER_OF, start.interprets, own.words)
             requests[-1] = as_helper if authority.judge(*as_helper).granted else own
-        judged = [(*request, authority.judge(*request)) for request in requests]
-        bounds = []
-        for resource, arguments, verdict in judged:
-            if not verdict.capability:
+        judged, bounds = [], []
+        for resource, arguments in requests:
+            if not (held := (verdict := authority.judge(resource, arguments)).capability):
                 return authority.record(resource, arguments, verdict).reason
-            bounds.append(verdict.capability.constraints.arguments)
+            judged.append((resource, arguments, verdict))
+            bounds.append(held.constraints.arguments)
         if any(bounds) and (variable := self._injection(start)):
             reason = f"{variable} would load other code into a program that has rules"
-            return authority.record(*start.calls[0], Verdict(False, reason)).reason
+            return authority.record(*first, Verdict(False, reason)).reason
         # `env` is on its way to the script's interpreter, whose own exec is the one to count.
-        skipped = start.scripts if own.resource.endswith("/env") else 0
-        for each in judged[skipped:]:
-            authority.record(*each)
+        skipped = start.scripts if start.scripts and own.resource.endswith("/env") else 0
+        for resource, arguments, verdict in judged[skipped:]:
+            authority.record(resource, arguments, verdict)
         keeps = skipped or (inherited and inherited.frees)
-        self._remember(start, requests, inherited if keeps else self._head(start, bounds[0]) or inherited)
+        self._let_run(
+            start, requests, inherited if keeps else self._head(start, first, bounds[0]) or inherited
+        )
         return ""
 
-    def _head(self, start: Start, granted: Any) -> Head | None:
-        call, frees = start.calls[0], exec_rules.frees_descendants(granted)
+    def _head(self, start: Start, call: Call, granted: Any) -> Head | None:
+        frees = exec_rules.frees_descendants(granted)
         # Children from before the exec are not this program's, and later could not be told from its own.
-        if (frees or call.resource in self._survey.helped) and not processes.has_children(start.process.pid):
+        if (frees or call.resource in self._survey.helped) and not processes.has_children(start.tracee.pid):
             return Head(call, frees)
         return None
 
-    def _remember(self, start: Start, requests: Sequence[Request], head: Head | None) -> None:
-        self._runs.add(start.process, Run(start.program, start.calls[0], tuple(requests), head))
+    def _let_run(self, start: Start, requests: Sequence[Request], head: Head | None) -> None:
+        """It need not wait to be remembered: the lock keeps back its next exec, and any change of the set."""
+        start.tracee.resume()
+        self._runs.add(start.tracee.process, Run(start.program, start.calls[0], tuple(requests), head))
 
     def _injection(self, start: Start) -> str:
         """The variable, set inside the session, that tells the loader to bring in more code."""
-        for entry in processes.loader_settings(start.process.pid):
+        self._wants_environ = True
+        for entry in start.tracee.loader_settings():
             if entry not in self._loading and (name := entry.partition("=")[0]) in _LOADING:
                 return name
         return ""

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from capwrap.brokers.exec import processes
-from capwrap.brokers.exec.runs import Run, Runs
+from capwrap.brokers.exec.runs import Head, Run, Runs
 from tests.support.confinement import conductor, eventually, records
 from tests.support.exec_rules import profile
 
@@ -81,6 +81,15 @@ def test_a_process_at_its_exec_stop_is_not_taken_for_an_earlier_run_of_its_progr
         for process in (running, unjudged):
             process.kill()
             process.wait()
+
+
+@pytest.mark.parametrize(("parent_now", "inherits"), [(20, True), (10, False)])
+def test_an_earlier_look_at_a_parent_does_not_serve_an_orphan(parent_now, inherits):
+    runs, call = Runs(), ("/usr/bin/make", ("test",))
+    make = processes.Process(pid=20, born=1, parent=10, stack=100, is_zombie=False)
+    runs.add(make, Run(call[0], call, (), head := Head(call, True)))
+    child = processes.Process(pid=30, born=2, parent=parent_now, stack=200, is_zombie=False)
+    assert runs.head_over(child, make) == (head if inherits else None)
 
 
 @pytest.mark.parametrize(("state", "status"), [("first", 126), ("second", 0)])

@@ -1,11 +1,16 @@
 """Counts, scripts, descendants and helpers, and what the operator is told."""
 
+import contextlib
 import json
+import os
+import re
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.support.box import CAPWRAP, succeeded
-from tests.support.confinement import records
+from tests.support.confinement import eventually, records
 from tests.support.exec_rules import compile_c, make_remote, profile, refs
 from tests.support.repository import commit, git, last_commit
 from tests.support.requirements import require
@@ -145,6 +150,35 @@ def test_failed_execs_and_signals_reach_the_program_as_they_would_outside(user_b
     """
     result = user_box.py(source, *profile(user_box, f'extends = ["default"]\n{FORBID_PUSH}'))
     assert succeeded(result).split() == ["300", "-15", "TracerPid:", "0"]
+
+
+@pytest.mark.parametrize(("word", "status"), [("granted", 0), ("other", 126)])
+@pytest.mark.parametrize("start", ["run()", "threading.Thread(target=run).start()"])
+def test_the_last_of_many_long_arguments_is_judged_from_any_thread(user_box, start, word, status):
+    source = f"""
+    import os, threading
+    def run():
+        os.execv("/bin/true", ["true", *["x" * 50_000] * 3, "{word}"])
+    {start}
+    """
+    rules = 'needs.execute = [{ resource = "/bin/true", arguments = ["[x*]... granted"] }]'
+    assert user_box.py(source, *profile(user_box, rules)).returncode == status
+
+
+def test_the_supervisor_keeps_no_descriptor_of_an_exec(user_box):
+    rules = profile(user_box, 'needs.execute = ["env", { resource = "sleep", arguments = ["0"] }]')
+    script = "while read; do for n in {1..20}; do env sleep 0; sleep 1; done 2> /dev/null; echo $?; done"
+    process = user_box.popen("run", *rules, "--", "bash", "-c", script, stdin=subprocess.PIPE)
+    print(file=process.stdin, flush=True)
+    assert process.stdout.readline() == "126\n"
+    fds = Path(f"/proc/{process.pid}/fd")
+
+    def of_processes():
+        with contextlib.suppress(FileNotFoundError):  # one was closed meanwhile
+            return [path for fd in fds.iterdir() if re.match(r"/proc/\d", path := os.readlink(fd))]
+
+    assert eventually(lambda: of_processes() == [])
+    process.communicate("")
 
 
 def test_a_denial_reaches_the_caller_the_ledger_and_the_result(user_box):
