@@ -31,6 +31,7 @@ IOPRIO_WHO_PGRP = 2
 AF_UNIX, AF_INET, AF_INET6, AF_NETLINK = 1, 2, 10, 16
 
 ARCHITECTURES = tuple(syscalls.ALLOWED_ON)
+_BINARY_TREE = 2
 _INT = 0xFFFFFFFF  # the kernel ignores the upper half of an int argument, so a filter must too
 _NEW_NAMESPACE = (
     namespaces.CLONE_NEWNS,
@@ -62,6 +63,11 @@ def compile_filters(machine: str, shield_group: bool) -> list[bytes]:
     import pyseccomp
 
     allow_list = new_filter(pyseccomp, machine, pyseccomp.ERRNO(errno.ENOSYS))
+    try:
+        # On install the kernel tries the filter on every number, to learn which calls need never run it.
+        allow_list.set_attr(pyseccomp.Attr.CTL_OPTIMIZE, _BINARY_TREE)
+    except OSError:  # before libseccomp 2.5
+        pass
     for name in (syscalls.ALLOWED + syscalls.ALLOWED_ON[machine]).split():
         allow_list.add_rule(pyseccomp.ALLOW, name)
     for name, number in syscalls.ALLOWED_BY_NUMBER.items():

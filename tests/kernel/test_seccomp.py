@@ -3,13 +3,16 @@
 The errno tells a call that was filtered from one that reached the kernel.
 """
 
+import errno
+import os
 import socket
+import struct
 import termios
 
 import pyseccomp
 import pytest
 
-from capwrap.kernel import namespaces, seccomp
+from capwrap.kernel import namespaces, seccomp, syscalls
 from tests.support.confinement import Puppet
 
 PRELUDE = """
@@ -74,6 +77,46 @@ def test_only_socket_families_that_a_network_namespace_holds_are_known(probe):
 def test_each_filter_begins_by_checking_its_own_architecture(machine, audit_arch):
     programs = seccomp.compile_filters(machine, shield_group=True)
     assert [int.from_bytes(program[12:16], "little") for program in programs] == [audit_arch] * 2
+
+
+def constant_action(program, audit_arch, number):
+    """What the kernel caches for a call: None if the answer takes more than its number and architecture."""
+    instructions, at, loaded = list(struct.iter_unpack("HBBI", program)), 0, 0
+    while True:
+        code, if_true, if_false, k = instructions[at]
+        at += 1
+        if code == 0x06:  # ret
+            return k
+        if code == 0x20:  # ld
+            if (loaded := {0: number, 4: audit_arch}.get(k)) is None:
+                return None
+        elif code == 0x05:  # ja
+            at += k
+        else:  # jeq, jgt, jge
+            at += if_true if {0x15: loaded == k, 0x25: loaded > k, 0x35: loaded >= k}[code] else if_false
+
+
+def test_every_number_gets_its_listed_answer_and_few_calls_run_a_filter():
+    def numbers(names):
+        return [pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name) for name in names.split()]
+
+    machine = os.uname().machine
+    programs = seccomp.compile_filters(machine, shield_group=False)
+    audit_arch = int.from_bytes(programs[0][12:16], "little")
+    refusals, allow_list = (
+        {n: constant_action(each, audit_arch, n) for n in range(1024)} for each in programs
+    )
+    allowed = [
+        *numbers(syscalls.ALLOWED + syscalls.ALLOWED_ON[machine]),
+        *syscalls.ALLOWED_BY_NUMBER.values(),
+    ]
+    assert allow_list == (
+        dict.fromkeys(range(1024), pyseccomp.ERRNO(errno.ENOSYS))
+        | dict.fromkeys(allowed, pyseccomp.ALLOW)
+        | dict.fromkeys(numbers(syscalls.NOT_PERMITTED), pyseccomp.ERRNO(errno.EPERM))
+    )
+    by_argument = numbers("clone ioctl socket socketpair setpriority ioprio_set")
+    assert {n for n, action in refusals.items() if action != pyseccomp.ALLOW} == set(by_argument)
 
 
 def test_a_damaged_cache_of_the_filter_is_compiled_again(box):
