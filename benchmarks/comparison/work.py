@@ -1,22 +1,49 @@
-"""Real work, confined and not. Each is timed from inside, so the launch is left out."""
+"""Real work, confined and not. Each is timed from inside, so the launch is left out.
+
+A round runs a job once in each way. A ratio is the median of those within rounds, since a machine's speed
+can drift by more than the 3% that is to be told apart.
+"""
 
 import random
 import statistics
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from comparison import Row
 
+ROUNDS = 40
+GREP = "`git grep` in 20,000 files"
 JOBS = {
     "A compile": "make --silent --always-make",
     "A test run": "/usr/bin/python3 -B -m unittest discover --start-directory checks",
-    "`git grep` in 20,000 files": "for n in 1 2 3 4 5; do git grep --threads 1 --count needle; done",
+    GREP: "for n in 1 2 3 4 5; do git grep --threads 1 --count needle; done",
 }
 WAYS = {
     "unconfined": [],
-    "namespaces": ["capwrap", "run", "--"],
-    "landlock": ["capwrap", "run", "--isolation", "landlock", "--"],
+    "`namespaces`": ["capwrap", "run", "--"],
+    "`landlock`": ["capwrap", "run", "--isolation", "landlock", "--"],
+}
+# The least that the kernel charges for each mechanism. Neither refuses anything.
+CONTROL = """
+import os, sys
+from capwrap.kernel import landlock, notify, process, seccomp
+
+process.prctl(process.PR_SET_NO_NEW_PRIVS, 1, "PR_SET_NO_NEW_PRIVS")
+if "landlock" in sys.argv[1]:
+    ruleset = landlock.Ruleset(landlock.abi_version())
+    for path in "/", ".":  # the second ends the walk up from a file of the workspace
+        ruleset.allow(os.open(path, os.O_PATH), -1, path)
+    landlock.restrict_self(ruleset.fd)
+if "seccomp" in sys.argv[1]:
+    seccomp.install(notify.program([]))
+os.execvp(sys.argv[2], sys.argv[2:])
+"""
+CONTROLS = {
+    "a seccomp filter that allows all": [sys.executable, "-c", CONTROL, "seccomp"],
+    "two Landlock rules that allow all": [sys.executable, "-c", CONTROL, "landlock"],
+    "both of those": [sys.executable, "-c", CONTROL, "seccomp,landlock"],
 }
 UNIT = "#include <stdio.h>\n#include <stdlib.h>\n" + "".join(
     f'int f{n}_NAME(int x) {{ for (int i = 0; i < x; i++) printf("%d", abs(i * {n})); return x; }}\n'
@@ -41,13 +68,17 @@ def rows(root: Path, quick: bool) -> Iterator[Row]:
     _furnish(root / "workspace", 200 if quick else 20_000)
     order = random.Random(0)
     for job, script in JOBS.items():
-        samples: dict[str, list[float]] = {way: [] for way in WAYS}
-        for _ in range(2 if quick else 21):
-            for way in order.sample(list(WAYS), len(WAYS)):
-                samples[way].append(_seconds(WAYS[way], script))
-        bare, own, other = (statistics.median(samples[way][1:]) for way in WAYS)
-        yield Row(f"{job}, `namespaces`", f"{own:.2f} s", own / bare, "unconfined", most=1.03)
-        yield Row(f"{job}, `landlock`", f"{other:.2f} s", other / bare, "unconfined")
+        ways = WAYS | CONTROLS if job == GREP else WAYS
+        _, *rounds = (_round(ways, script, order) for _ in range(2 if quick else 1 + ROUNDS))
+        for way in list(ways)[1:]:
+            seconds = statistics.median(each[way] for each in rounds)
+            ratio = statistics.median(each[way] / each["unconfined"] for each in rounds)
+            most = 1.03 if way == "`namespaces`" else None
+            yield Row(f"{job}, {way}", f"{seconds:.2f} s", ratio, "unconfined", most=most)
+
+
+def _round(ways: dict[str, list[str]], script: str, order: random.Random) -> dict[str, float]:
+    return {way: _seconds(ways[way], script) for way in order.sample(list(ways), len(ways))}
 
 
 def _seconds(prefix: list[str], script: str) -> float:
