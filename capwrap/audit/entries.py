@@ -1,6 +1,6 @@
 """What the ledger says about sets and decisions."""
 
-from capwrap.audit.ledger import Entry
+from capwrap.audit.ledger import Entry, encoded
 from capwrap.authority.hints import Any, Iterator
 from capwrap.authority.lifecycle import lost
 from capwrap.authority.mediator import Mediator, Verdict
@@ -44,6 +44,14 @@ def kept(arguments: Any) -> Any:
     return arguments
 
 
+def kept_encoded(arguments: Any) -> str:
+    """`kept`, as JSON. A value's `repr` is at most twice as long as its JSON, so short JSON is kept."""
+    text = encoded(arguments)
+    if 2 * len(text) <= _MOST_KEPT or (shorter := kept(arguments)) is arguments:
+        return text
+    return encoded(shorter)
+
+
 def decided(mediator: Mediator, requested: Capability, verdict: Verdict) -> Entry:
     """`requested` is written as its `to_dict` would, which is too slow for the path of every call."""
     principal, action, resource, bounds, delegation, expiry, provenance = requested
@@ -70,6 +78,24 @@ def decided(mediator: Mediator, requested: Capability, verdict: Verdict) -> Entr
         "reason_required": not verdict.granted,
         "reason": verdict.reason,
     }
+
+
+def around_arguments(mediator: Mediator, requested: Capability, verdict: Verdict) -> tuple[str, str]:
+    """The fields of `decided` as JSON, before and after the arguments. Like acts share them."""
+    bare = requested._replace(constraints=requested.constraints._replace(arguments=None))
+    before, key, after = encoded(decided(mediator, bare, verdict)[1]).partition('{"arguments":')
+    return before[1:] + key, after[len("null") : -1]
+
+
+def call_begun(resource: str, arguments: Any) -> str:
+    """Those fields of a `tool_call_observation` that are known before the answer, as JSON."""
+    return f'"resource":{encoded(resource)},"arguments":{kept_encoded(arguments)}'
+
+
+def call_ended(begun: str, outcome: str, seconds: float, reason: str) -> str:
+    """All of its fields. `outcome` is a plain word."""
+    digits, why = f"{int(seconds * 1e6):07}", encoded(reason) if reason else '""'
+    return f'{begun},"outcome":"{outcome}","seconds":{digits[:-6]}.{digits[-6:]},"reason":{why}'
 
 
 def ended(exit_code: int, error: str | None) -> Entry:

@@ -4,23 +4,40 @@ A record's `hash` is the SHA-256 of its line as it stood before that field was a
 repeats it as `prev`. So a record vouches for its own bytes, and for everything before it.
 """
 
+import _json
 import _thread
 import os
 import stat
 import time
 
-from capwrap.authority import quick_json
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any, Callable, Iterable
-from capwrap.authority.provenance import digest_bytes
+from capwrap.authority.provenance import sha256
 
 VERSION = 1
 GENESIS = "sha256:" + "0" * 64
 HASH_FIELD = b',"hash":"'
+_HASH_FIELD = HASH_FIELD.decode()
 DEFAULT_MOST_BYTES = 1 << 30
 _NARROWING = frozenset(("revocation", "ended", "cut", "stop", "expiry", "exit", "exposure", "change"))
+_WHOSE = ("session", "parent", "task_id", "state")
 
 Entry = tuple[str, dict[str, Any]]  # a record's kind, and its own fields
+
+
+def _refuse(value: object) -> None:
+    raise TypeError(f"a {type(value).__name__} cannot be recorded")
+
+
+# What `quick_json.dumps` would build afresh for each value.
+_ENCODER = _json.make_encoder(
+    None, _refuse, _json.encode_basestring_ascii, None, ":", ",", False, False, True
+)
+
+
+def encoded(value: object) -> str:
+    """A JSON value as a record spells it."""
+    return "".join(_ENCODER(value, 0))
 
 
 class Ledger:
@@ -35,6 +52,7 @@ class Ledger:
         )
         self.task_id = task_id
         self.parent: str | None = None
+        self._stamp: tuple[object, str] = (None, "")  # the values of `_WHOSE`, and those fields as JSON
 
     @property
     def head(self) -> str:
@@ -48,6 +66,13 @@ class Ledger:
     def append(self, entries: Iterable[Entry]) -> int:
         """Write all of the records or none. Returns the seq of the last."""
         return self.chain.append(self, list(entries))
+
+    def append_encoded(self, kind: str, members: str) -> int:
+        """Write the record that `append` would, given its own fields as JSON without the braces."""
+        whose = self.session, self.parent, self.task_id, self.state
+        if whose != self._stamp[0]:
+            self._stamp = whose, encoded(dict(zip(_WHOSE, whose, strict=True)))[1:-1]
+        return self.chain.append_encoded(self._stamp[1], kind, members)
 
     def close(self) -> None:
         self.chain.close()
@@ -71,8 +96,6 @@ class _Chain:
 
     def append(self, whose: Ledger, entries: list[Entry]) -> int:
         with self._lock:
-            if self._fd < 0:
-                raise CapwrapError("the session has ended")
             seq, head, lines, now = self._seq, self.head, [], time.time_ns() // 1000 / 1e6
             for kind, fields in entries:
                 record = {
@@ -87,20 +110,27 @@ class _Chain:
                     "prev": head,
                     **fields,
                 }
-                line = quick_json.dumps(record, quick_json.COMPACT).encode()
-                seq, head = seq + 1, digest_bytes(line)
-                lines.append(line[:-1] + HASH_FIELD + head.encode() + b'"}\n')
-            try:
-                if self._size >= self._most:
-                    self._check_reserve(entries)
-                self._write(b"".join(lines))
-            except CapwrapError as error:
-                self.failure = str(error)
-                raise
+                line, head = _sealed(encoded(record))
+                lines.append(line)
+                seq += 1
+            self._write("".join(lines).encode(), [kind for kind, _ in entries])
             self._seq, self.head = seq, head
         if self.followers:
             self.wake_followers()
         return seq - 1
+
+    def append_encoded(self, stamp: str, kind: str, members: str) -> int:
+        with self._lock:
+            seq, now = self._seq, f"{time.time_ns():010}"  # printing a float would take longer
+            line, head = _sealed(
+                f'{{"v":{VERSION},"seq":{seq},"time":{now[:-9]}.{now[-9:-3]},{stamp},'
+                f'"kind":"{kind}","prev":"{self.head}",{members}}}'
+            )
+            self._write(line.encode(), [kind])
+            self._seq, self.head = seq + 1, head
+        if self.followers:
+            self.wake_followers()
+        return seq
 
     @property
     def is_closed(self) -> bool:
@@ -119,11 +149,10 @@ class _Chain:
             os.close(self._fd)
             self._fd = -1
 
-    def _check_reserve(self, entries: list[Entry]) -> None:
+    def _check_reserve(self, kinds: set[str]) -> None:
         """A full ledger refuses acts. It keeps as much room again for what takes authority away."""
-        kinds = {kind for kind, _ in entries}
         has_reserve = self._size < 2 * self._most and kinds & _NARROWING and "expansion" not in kinds
-        if entries and not (has_reserve or "end" in kinds):
+        if kinds and not (has_reserve or "end" in kinds):
             raise CapwrapError(f"the ledger has reached limits.ledger_size ({self._most} bytes)")
 
     def _claim(self) -> str:
@@ -135,18 +164,32 @@ class _Chain:
             return "another session is writing it"
         return "it already holds something; a ledger is one session's" if os.fstat(self._fd).st_size else ""
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes, kinds: list[str]) -> None:
+        if self._fd < 0:
+            raise CapwrapError("the session has ended")
         try:
+            if self._size >= self._most:
+                self._check_reserve(set(kinds))
             # After an fstat, Linux gives the next write a fine-grained time, which costs a journal entry.
             if os.lseek(self._fd, 0, os.SEEK_END) != self._size:
                 raise CapwrapError(f"the ledger {self.path} was changed by something else")
             written = 0
             while written < len(data):
                 written += os.write(self._fd, data[written:])
+        except CapwrapError as error:
+            self.failure = str(error)
+            raise
         except OSError as error:
             try:
                 os.ftruncate(self._fd, self._size)  # leave no half record
             except OSError:
                 pass
-            raise CapwrapError(f"cannot write the ledger {self.path}: {error.strerror}") from None
+            self.failure = f"cannot write the ledger {self.path}: {error.strerror}"
+            raise CapwrapError(self.failure) from None
         self._size += len(data)
+
+
+def _sealed(record: str) -> tuple[str, str]:
+    """A record's line, and its hash."""
+    digest = "sha256:" + sha256(record.encode()).hexdigest()
+    return f'{record[:-1]}{_HASH_FIELD}{digest}"}}\n', digest

@@ -15,13 +15,16 @@ from capwrap.authority.records import (
     PermissionDecision,
     PermissionExpansionRequest,
 )
-from capwrap.authority.resources import ALLOWED_BY, lineage
+from capwrap.authority.resources import ALLOWED_BY, TOOL, lineage
 from capwrap.authority.workflow import Forbid, Need
 
 UNCOVERED = "no capability covers it"
 _SPENT = "has used up its count of"
 _BROKERED = ("execute", "connect", "invoke")  # the same few of these are asked for again and again
 _MOST_REMEMBERED = 1024
+_record = tuple.__new__  # from all of its fields, in order, which spares each act two calls
+
+_Check = Callable[[Any, Any, Any], str]  # of bounds, an act's arguments, and what follows symlinks
 
 
 class Verdict(NamedTuple):
@@ -48,6 +51,8 @@ class Mediator:
     def __init__(self, derivation: Derivation, lapsed: Sequence[Need] = ()) -> None:
         """`lapsed` is what the state held until its time ran out. It only makes a refusal clearer."""
         self.derivation, self._lapsed = derivation, lapsed
+        state = derivation.state
+        self._asker = state.principal, state.name, state.task_id, derivation.expiry
         self.policy = Policy(derivation.capabilities, derivation.forbids)
         # A counted read or write is used one handle at a time, since the kernel cannot count opens.
         free = [
@@ -59,8 +64,10 @@ class Mediator:
             self.policy if len(free) == len(derivation.capabilities) else Policy(free, derivation.forbids)
         )
         self._needs = dict(zip(map(id, derivation.capabilities), derivation.needs, strict=True))
-        # What covers each brokered act on which no forbid bears, whatever its arguments. No verdict is kept.
+        # What covers each brokered act on which no forbid bears, whatever its arguments. Each use is judged.
         self._unopposed: dict[tuple[str, str], list[Capability]] = {}
+        # For each capability that has been tried: how its grant is worded, and what checks its bounds.
+        self._ready: dict[int, tuple[Verdict, _Check]] = {}
         # The provenance fixes every field of every capability but the expiry.
         timed = [each.expiry for each in derivation.capabilities if each.constraints.time]
         self.set_hash = provenance.digest([derivation.provenance, derivation.expiry, *timed])
@@ -69,12 +76,10 @@ class Mediator:
         self, action: str, resource: str, arguments: Any = None, labels: Iterable[str] = ()
     ) -> Capability:
         """The capability that an act would need, by this state's principal when it carries `labels`."""
-        state = self.derivation.state
+        principal, state, task_id, expiry = self._asker
         carried = (tuple(sorted(labels)) or None) if labels else None
-        bounds = Constraints(arguments, state.name, state.task_id, None, None, carried)
-        return Capability(
-            state.principal, action, resource, bounds, "forbidden", self.derivation.expiry, "requested"
-        )
+        bounds = _record(Constraints, (arguments, state, task_id, None, None, carried))
+        return _record(Capability, (principal, action, resource, bounds, "forbidden", expiry, "requested"))
 
     def judge(
         self,
@@ -84,13 +89,13 @@ class Mediator:
         real: Callable[[str], str] | None = None,
     ) -> Verdict:
         """`spent` has the tally key of each capability whose count has run out. `real` follows symlinks."""
-        action, resource, arguments = requested.action, requested.resource, requested.constraints.arguments
+        _, action, resource, asked, _, _, _ = requested
         if action not in ACTIONS:
             return Verdict(False, unknown("action", action, ACTIONS))
         is_brokered = action in _BROKERED
         if not (covering := is_brokered and self._unopposed.get((action, resource))):
             above = lineage(resource)
-            if rule := self.policy.forbidding(action, resource, arguments, above):
+            if rule := self.policy.forbidding(action, resource, asked.arguments, above):
                 return forbidden(rule)
             covering = self.policy.covering(action, resource, above)
             if covering[1:]:  # a count is not used up where a capability without one would serve
@@ -99,16 +104,15 @@ class Mediator:
                 self._remember(action, resource, covering)
         reason = ""
         for held in covering:
-            need = self._needs[id(held)]
-            if not (
-                obstacle := _obstacle(held, requested, now, real) or (spent and _used_up(held, action, spent))
-            ):
-                return Verdict(
-                    True, f"{need.origin} grants {held.action} {held.resource}", held, None, False, None
-                )
+            grant, check = self._ready.get(id(held)) or self._make_ready(held)
+            obstacle = _obstacle(held, requested, now, check, real)
+            if spent and not obstacle:
+                obstacle = _used_up(held, action, spent)
+            if not obstacle:
+                return grant
             # A spent count on a rule that matched says more than another rule that did not.
             # The bounds on a program's helpers, or on an agent's own calls, are not the operator's to mend.
-            if not ((held.action == "execute" and need.built_in) or _SPENT in reason):
+            if not ((held.action == "execute" and self._needs[id(held)].built_in) or _SPENT in reason):
                 reason = f"the capability to {held.action} {held.resource} {obstacle}"
         is_spent = bool(spent) and self.judge(requested, now, (), real).granted
         return Verdict(False, reason or self._absence(action, resource), None, None, is_spent, None)
@@ -126,6 +130,11 @@ class Mediator:
         requirement = f"{requested.action} {requested.resource}"
         expansion = PermissionExpansionRequest(requested, held, requirement, verdict.reason, evidence, (), "")
         return PermissionDecision(requested, held, True, expansion, "deny")
+
+    def _make_ready(self, held: Capability) -> tuple[Verdict, _Check]:
+        reason = f"{self._needs[id(held)].origin} grants {held.action} {held.resource}"
+        ready = self._ready[id(held)] = Verdict(True, reason, held, None, False, None), _check_of(held)
+        return ready
 
     def _remember(self, action: str, resource: str, covering: list[Capability]) -> None:
         if len(self._unopposed) < _MOST_REMEMBERED and not self.policy.rules_on(action, resource):
@@ -148,26 +157,37 @@ def forbidden(rule: Forbid) -> Verdict:
     return Verdict(False, f"{rule.origin} {verb} {rule.action} {rule.resource}{only}", forbid=rule)
 
 
-def _obstacle(held: Capability, requested: Capability, now: float, real: Callable[[str], str] | None) -> str:
+def _check_of(held: Capability) -> _Check:
+    """`scopes.obstacle` for one capability. Its import, at each use, costs more than a tool's check."""
+    if held.action == "invoke" and held.resource.startswith(TOOL) and held.constraints.arguments is not None:
+        from capwrap.authority.tool_arguments import obstacle
+
+        return obstacle
+    return lambda bounds, asked, real: scopes.obstacle(held.action, held.resource, bounds, asked, real)
+
+
+def _obstacle(
+    held: Capability, requested: Capability, now: float, check: _Check, real: Callable[[str], str] | None
+) -> str:
     """Why a capability that covers the resource still does not serve this request; empty if it does."""
-    if now >= held.expiry:
+    # Unpacking costs less than a look-up of each field, and every act comes through here.
+    holder, action, _, (bounds, its_state, its_task, _, _, cleared), delegation, expiry, _ = held
+    asker, wanted, _, (arguments, state, task, _, _, labels), wanted_delegation, _, _ = requested
+    if now >= expiry:
         return "has expired"
-    if requested.principal != held.principal:
+    if asker != holder:
         return "belongs to another principal"
-    asked, bounds = requested.constraints, held.constraints
-    if asked.task_id != bounds.task_id and asked.task_id is not None:
+    if task != its_task and task is not None:
         return "was derived for another task"
-    if asked.workflow_state != bounds.workflow_state and asked.workflow_state is not None:
+    if state != its_state and state is not None:
         return "was derived for another state"
-    if requested.delegation == "allowed" and held.delegation != "allowed":
+    if wanted_delegation == "allowed" and delegation != "allowed":
         return "may not be delegated"
     # The bounds on starting a program do not bind reading it.
-    is_bounded = bounds.arguments is not None and requested.action == held.action
-    if is_bounded and (
-        obstacle := scopes.obstacle(held.action, held.resource, bounds.arguments, asked.arguments, real)
-    ):
+    is_bounded = bounds is not None and wanted == action
+    if is_bounded and (obstacle := check(bounds, arguments, real)):
         return obstacle
-    if asked.data_labels and (uncleared := sorted(set(asked.data_labels) - set(bounds.data_labels or ()))):
+    if labels and (uncleared := sorted(set(labels) - set(cleared or ()))):
         return f"is not cleared for data labelled {', '.join(uncleared)}, which this session carries"
     return ""
 

@@ -86,7 +86,7 @@ def obstacle(bounds: Bounds | None, arguments: object, real: Resolver | None = N
         for key in given:
             if key != name and str(key).casefold() == folded:
                 return f'needs "{name}" to be given once, in that spelling'
-        for table in _tables(rules):
+        for table in rules if isinstance(rules, list) else (rules,):
             if demand := _unmet(table, given[name], real):
                 return f'needs "{name}" to be {demand}'
     return ""

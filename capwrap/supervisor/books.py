@@ -5,7 +5,7 @@ import os
 import time
 
 from capwrap.audit import entries
-from capwrap.audit.ledger import Entry, Ledger
+from capwrap.audit.ledger import Entry, Ledger, encoded
 from capwrap.audit.refusals import MOST_KEPT, Refusals
 from capwrap.authority.derive import derive
 from capwrap.authority.errors import CapwrapError
@@ -14,6 +14,8 @@ from capwrap.authority.mediator import UNCOVERED, Mediator, Verdict, tally_key
 from capwrap.authority.records import Capability
 from capwrap.authority.workflow import Denial
 from capwrap.supervisor.taint import Taint
+
+_MOST_FORMS = 256
 
 
 class Above(NamedTuple):
@@ -53,9 +55,9 @@ class Books:
         self.real: Callable[[str], str] = os.path.realpath  # for `path_under`
         self._uses: dict[str, int] = {}
         self._passable = mediator, mediator
-        self._cost: dict[
-            str, int
-        ] = {}  # microseconds, of the latest check and of the latest decision's write
+        # Microseconds of the latest check and of the latest decision's write, or -1 for none.
+        self._check_us = self._last_write_us = -1
+        self._forms: dict[object, tuple[str, str]] = {}
 
     def passable(self) -> Mediator:
         """The part of the current set that sub-agents may be given."""
@@ -139,7 +141,7 @@ class Books:
         labels = self.taint.carried(action, resource, host, not counted)
         requested = self.mediator.candidate(action, resource, arguments, labels)
         verdict = self.mediator.judge(requested, self.now(), self.spent if counted else (), self.real)
-        self._cost["check_us"] = (time.perf_counter_ns() - began) // 1000
+        self._check_us = (time.perf_counter_ns() - began) // 1000
         for books, theirs in self._verdicts_above(requested) if counted and self.above else ():
             # The set here is already within the one above, but a count there is shared.
             if not theirs.granted and (theirs.spent if verdict.granted else verdict.reason == UNCOVERED):
@@ -149,23 +151,42 @@ class Books:
         return requested, verdict
 
     def _record(self, requested: Capability, verdict: Verdict, more: dict[str, Any]) -> Verdict:
-        began, action, resource = time.perf_counter_ns(), requested.action, requested.resource
-        kind, fields = entries.decided(self.mediator, requested, verdict)
-        fields |= more
-        fields |= self._cost
-        if self.caller:
-            fields["chain"] = self.chain
-        seq = self.ledger.append([(kind, fields)])
-        self._cost = {"last_write_us": (time.perf_counter_ns() - began) // 1000}
-        if not verdict.granted:
-            denial = Denial(seq, action, resource, entries.kept(requested.constraints.arguments))
+        began = time.perf_counter_ns()
+        _, action, resource, bounds, _, _, _ = requested
+        granted, reason, capability, _, _, _ = verdict
+        if more or not granted:
+            seq = self.ledger.append([self._decision(requested, verdict, more)])
+        else:
+            # The same few acts are granted again and again, and only their arguments and their cost differ.
+            key = self.mediator, action, resource, bounds.data_labels, reason
+            before, after = self._forms.get(key) or self._form(key, requested, verdict)
+            check = f',"check_us":{self._check_us}' if self._check_us >= 0 else ""
+            write = f',"last_write_us":{self._last_write_us}' if self._last_write_us >= 0 else ""
+            arguments = entries.kept_encoded(bounds.arguments)
+            seq = self.ledger.append_encoded("decision", f"{before}{arguments}{after}{write}{check}")
+        self._check_us, self._last_write_us = -1, (time.perf_counter_ns() - began) // 1000
+        if not granted:
+            denial = Denial(seq, action, resource, entries.kept(bounds.arguments))
             return self._denied(denial, verdict, more.get("asked"))
         above = list(self._verdicts_above(requested)) if self.above else ()  # before a count changes the set
-        self._count(verdict.capability)
+        self._count(capability)
         for books, theirs in above:
             books._count(theirs.capability)
         self.taint.receive(self.ledger, action, resource, more.get("host", ""))
         return verdict
+
+    def _decision(self, requested: Capability, verdict: Verdict, more: dict[str, Any]) -> Entry:
+        kind, fields = entries.decided(self.mediator, requested, verdict)
+        costs = ("last_write_us", self._last_write_us), ("check_us", self._check_us)
+        fields |= more | ({"chain": self.chain} if self.caller else {})
+        return kind, fields | {name: cost for name, cost in costs if cost >= 0}
+
+    def _form(self, key: object, requested: Capability, verdict: Verdict) -> tuple[str, str]:
+        if len(self._forms) >= _MOST_FORMS:
+            self._forms.clear()
+        before, after = entries.around_arguments(self.mediator, requested, verdict)
+        self._forms[key] = before, f'{after},"chain":{encoded(self.chain)}' if self.caller else after
+        return self._forms[key]
 
     def _verdicts_above(self, requested: Capability) -> Iterator[tuple["Books", Verdict]]:
         above = self.above

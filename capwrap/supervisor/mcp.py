@@ -3,7 +3,7 @@
 import os
 import socket
 import stat
-from typing import Any
+from functools import partial
 
 from capwrap.audit import entries
 from capwrap.authority.errors import CapwrapError, unknown
@@ -12,7 +12,7 @@ from capwrap.authority.policy import Policy
 from capwrap.authority.resources import TOOL
 from capwrap.brokers.mcp import names, paths
 from capwrap.brokers.mcp.broker import McpBroker
-from capwrap.brokers.mcp.contract import Observation, Standing, Use
+from capwrap.brokers.mcp.contract import Observer, Outcome, Standing, Use
 from capwrap.profile.company_schema import OWN_SERVER
 from capwrap.supervisor import mcp_servers
 from capwrap.supervisor.worker import Worker
@@ -97,9 +97,10 @@ class Mcp:
         return self._books.judge("invoke", *use, counted=False).granted
 
     def decide(self, use: Use) -> Verdict:
-        verdict = self._books.decide("invoke", *use)
+        resource, arguments = use
+        verdict = self._books.decide("invoke", resource, arguments)
         if verdict.granted:
-            self._servers.exchange_labels(use.resource)
+            self._servers.exchange_labels(resource)
             return verdict
         can_ask = (
             self._books.mediator.policy.allows("invoke", f"tool:{OWN_SERVER}:request") and not verdict.forbid
@@ -130,16 +131,15 @@ class Mcp:
     def refused(self, resource: str, reason: str) -> None:
         self._books.record("invoke", resource, None, Verdict(False, reason))
 
-    def observe(self, observation: Observation) -> None:
-        resource, arguments, outcome, seconds, reason = observation
-        fields: dict[str, Any] = {
-            "resource": resource,
-            "arguments": entries.kept(arguments),
-            "outcome": outcome,
-        }
-        seq = self._books.note(
-            [("tool_call_observation", fields | {"seconds": round(seconds, 6), "reason": reason})]
-        )
+    def observer(self, use: Use) -> Observer:
+        return partial(self._observe, use.resource, entries.call_begun(*use))
+
+    def _observe(self, resource: str, begun: str, outcome: Outcome, seconds: float, reason: str) -> None:
+        fields = entries.call_ended(begun, outcome, seconds, reason)
+        try:
+            seq = self._books.ledger.append_encoded("tool_call_observation", fields)
+        except CapwrapError:
+            seq = -1  # it has happened, whether or not it can be recorded
         if outcome in _ANSWERED:
             self._books.tried.add(resource)
         elif outcome in _TRANSIENT:

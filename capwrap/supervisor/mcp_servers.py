@@ -32,6 +32,8 @@ class Servers:
 
     def exchange_labels(self, resource: str) -> None:
         """A result may hold whatever its server has read, and the server may write down what it is sent."""
+        if not self._running:
+            return
         caller = self._worker
         for server, name in list(self._running.items()):
             if (server.taint.labels or caller.taint.labels) and name == names.server_of(resource):

@@ -10,7 +10,7 @@ import pytest
 
 from capwrap import Capability, CapwrapError
 from capwrap.audit import entries, narration
-from capwrap.audit.ledger import Ledger
+from capwrap.audit.ledger import Ledger, encoded
 from capwrap.audit.reading import BrokenLedger, read, verify
 from capwrap.authority.derive import derive
 from capwrap.authority.mediator import Mediator
@@ -169,6 +169,53 @@ def test_a_decision_holds_the_request_in_its_own_json_form(arguments, labels):
     wanted = mediator.candidate("execute", "/bin/git", arguments, labels)
     _, decision = entries.decided(mediator, wanted, mediator.judge(wanted, 0))
     assert repr(decision["requested"]) == repr(wanted.to_dict())
+
+
+def test_a_record_that_comes_encoded_is_the_one_that_append_writes(ledger, path):
+    fields = {"text": 'é"\n', "inner": {"hash": [1.5, None]}}
+    for state in ("edit", 'a "later" one'):
+        ledger.state = state
+        for writer in (ledger, ledger.branch("child", "its own")):
+            seq = writer.append([("note", fields)])
+            assert writer.append_encoded("note", encoded(fields)[1:-1]) == seq + 1
+    ledger.append([END])
+    assert verify(path, ledger.head).records == 9
+    *records, last = [record for _, record in read(path)]
+    for plain, ready in zip(records[::2], records[1::2], strict=True):
+        assert plain["time"] <= ready["time"] <= last["time"]
+        own = dict.fromkeys(("seq", "time", "prev", "hash"))
+        assert repr(plain | own) == repr(ready | own)
+
+
+def test_a_full_or_closed_ledger_refuses_an_encoded_record(path):
+    ledger = Ledger(str(path), "s", "T-1", "edit", most=1)
+    assert ledger.append_encoded("decision", '"n":1') == 0
+    with pytest.raises(CapwrapError, match="ledger_size"):
+        ledger.append_encoded("decision", '"n":2')
+    assert "ledger_size" in ledger.chain.failure
+    ledger.close()
+    with pytest.raises(CapwrapError, match="session has ended"):
+        ledger.append_encoded("decision", '"n":3')
+    assert len(path.read_bytes().splitlines()) == 1
+
+
+@pytest.mark.parametrize("size", [0, 4080, 4100, 8180, 8190, 100_000])
+@pytest.mark.parametrize("filler", ["a", "é", "'\"", [0]], ids=repr)
+def test_arguments_give_way_to_their_hash_at_the_same_size_when_encoded(filler, size):
+    arguments = {"x": filler * (size // len(filler))}
+    assert json.loads(entries.kept_encoded(arguments)) == entries.kept(arguments)
+
+
+@pytest.mark.parametrize(("seconds", "reason"), [(0, ""), (0.000012, 'a "b"'), (1234.5, "é")])
+def test_an_observation_holds_each_of_its_fields(seconds, reason):
+    fields = entries.call_ended(entries.call_begun("tool:a:b", {"n": [1]}), "failed", seconds, reason)
+    assert json.loads(f"{{{fields}}}") == {
+        "resource": "tool:a:b",
+        "arguments": {"n": [1]},
+        "outcome": "failed",
+        "seconds": seconds,
+        "reason": reason,
+    }
 
 
 def test_a_ledger_that_something_else_added_to_takes_no_more(lines, ledger, path):

@@ -101,7 +101,8 @@ class Asks:
 
     def check_answers(self, resource: str, params: Json, asked: Asked) -> None:
         """Let through only answers to what was asked, and is still granted."""
-        answers = params.get("inputResponses") or {}
+        if not (answers := params.get("inputResponses")):
+            return
         if not isinstance(answers, dict) or not answers.keys() <= asked.keys():
             raise self._gate.refusal(resource, "it carries answers that the server did not ask for")
         for key in answers:

@@ -54,7 +54,8 @@ class Connection:
     # The link's listener
 
     def from_server(self, line: bytes) -> None:
-        self._opened.wait()
+        if not self._opened.is_set():
+            self._opened.wait()
         self._client.wait_for_room()
         try:
             message = messages.parse(line)
@@ -143,14 +144,16 @@ class Connection:
 
     def _list_needed(self, message: Json, link: Link) -> str | None:
         """The list to read before this request is judged, if the client has not had it read already."""
-        family, name = _LISTED.get(message.get("method", "")), messages.member(message, "params").get("name")
-        if not family or not isinstance(name, str) or self._conversation.screen.lists.offers(family, name):
+        if not (family := _LISTED.get(method := message.get("method", ""))):
             return None
-        if self._gate.barred():  # the proxy's request would repeat the client's revision, which is any text
+        if type(name := (message.get("params") or {}).get("name")) is not str:
             return None
-        standing = self._gate.standing(self._gate.resource_of(message))
+        standing = self._gate.standing(self._gate.named(method, name) or self._gate.resource_of(message))
         for_link = link.needs_list and family == "tools" and messages.version_of(message)
-        return family if standing == "wildcard" or (standing == "named" and for_link) else None
+        if not (standing == "wildcard" or (standing == "named" and for_link)):
+            return None
+        # If it is barred, the proxy's request would repeat the client's revision, which is any text.
+        return None if self._conversation.screen.lists.offers(family, name) or self._gate.barred() else family
 
     def _read_list(self, family: str, like: Json) -> None:
         method, deadline = f"{family}/list", time.monotonic() + LIST_SECONDS

@@ -1,5 +1,6 @@
 """What the MCP broker is handed, and what its parts promise one another."""
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Protocol
 
 Json = dict[str, Any]
@@ -17,14 +18,9 @@ class Use(NamedTuple):
     arguments: Json
 
 
-class Observation(NamedTuple):
-    """How one call ended. It is `unfinished` if the server asked for input, or made a task of it."""
-
-    resource: str
-    arguments: Json
-    outcome: Outcome
-    seconds: float
-    reason: str
+# Is told how one call ended, after how many seconds, and why. A call is `unfinished` if the server asked for
+# input, or made a task of it.
+Observer = Callable[[Outcome, float, str], None]
 
 
 class Verdict(Protocol):
@@ -56,8 +52,8 @@ class Authority(Protocol):
     def refused(self, resource: str, reason: str) -> None:
         """Record a denial that the broker made without asking."""
 
-    def observe(self, observation: Observation) -> None:
-        """Record a `tool_call_observation`."""
+    def observer(self, use: Use) -> Observer:
+        """What records this call's `tool_call_observation`. It is asked for while the server works."""
 
     def failed(self, server: str, reason: str) -> None:
         """Record a fault of the server, which is no denial."""

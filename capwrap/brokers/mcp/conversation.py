@@ -12,11 +12,11 @@ import queue
 import time
 
 from capwrap.brokers.mcp import lists, messages, names
-from capwrap.brokers.mcp.contract import MAX_IN_FLIGHT, Id, Json, Link, Observation, Outcome, Refusal, Use
+from capwrap.brokers.mcp.contract import MAX_IN_FLIGHT, Id, Json, Link, Observer, Outcome, Refusal, Use
 from capwrap.brokers.mcp.gate import Gate
 from capwrap.brokers.mcp.messages import BadMessage
 from capwrap.brokers.mcp.pipes import Pipes
-from capwrap.brokers.mcp.screen import REVOKED, Flight, Screen, is_governed, is_unfinished
+from capwrap.brokers.mcp.screen import REVOKED, Flight, Screen, is_governed, is_plain, is_unfinished
 
 _MAX_ABANDONED = 65536
 
@@ -99,7 +99,8 @@ class Conversation:
         self._flights[request_id] = flight
         if self._silenced:
             self._silenced.pop(_progress_token(request), None)
-        self._to_server(request, flight)
+        self._link.send(request, messages.encode(request), flight)
+        flight.observer = self._observer(flight)
 
     def _obstacle(self, request_id: Id) -> str:
         if request_id in self._flights or request_id in self._own or request_id in self._abandoned:
@@ -167,14 +168,16 @@ class Conversation:
 
     def _server_result(self, flight: Flight, answer: Json, line: bytes) -> None:
         result = answer["result"]
-        try:
-            if self.screen.narrow_result(flight, result):
-                line = messages.encode(answer)
-        except Refusal as refusal:
-            self._deny(flight, str(refusal))
-            return
         outcome: Outcome = "tool_error" if result.get("isError") else "ok"
-        self._observe(flight, "unfinished" if is_unfinished(result) else outcome, "")
+        if not is_plain(flight, result):
+            try:
+                if self.screen.narrow_result(flight, result):
+                    line = messages.encode(answer)
+            except Refusal as refusal:
+                self._deny(flight, str(refusal))
+                return
+            outcome = "unfinished" if is_unfinished(result) else outcome
+        self._observe(flight, outcome, "")
         self._client.write(line, flight)
 
     def _server_request(self, request: Json, line: bytes) -> None:
@@ -285,8 +288,10 @@ class Conversation:
         waiter.put(result)
 
     def _land(self, request_id: Id) -> Flight | None:
-        self.screen.lists.unsubscribe(request_id)
-        return self._flights.pop(request_id, None)
+        flight = self._flights.pop(request_id, None)
+        if not (flight and flight.observer):  # a tool call is no subscription
+            self.screen.lists.unsubscribe(request_id)
+        return flight
 
     def _abandon(self, flight: Flight, outcome: Outcome, reason: str, cancellation: Json) -> None:
         self._land(flight.request["id"])
@@ -309,15 +314,22 @@ class Conversation:
         self._to_client(messages.failure(flight.request["id"], self._gate.server, reason))
 
     def _observe(self, flight: Flight, outcome: Outcome, reason: str) -> None:
-        if flight.request["method"] == "tools/call":
-            use = flight.use or Use(self._gate.resource_of(flight.request), {})
-            self._gate.observe(Observation(*use, outcome, time.monotonic() - flight.started, reason))
+        if observer := flight.observer or self._observer(flight):
+            try:
+                observer(outcome, time.monotonic() - flight.started, reason)
+            except Exception:
+                return  # the grant was recorded beforehand, and the call cannot be undone
+
+    def _observer(self, flight: Flight) -> Observer | None:
+        if flight.request["method"] != "tools/call":
+            return None
+        return self._gate.observer(flight.use or Use(self._gate.resource_of(flight.request), {}))
 
     def _to_client(self, message: Json) -> None:
         self._client.write(messages.encode(message))
 
-    def _to_server(self, message: Json, flight: Flight | None = None) -> None:
-        self._link.send(message, messages.encode(message), flight)
+    def _to_server(self, message: Json) -> None:
+        self._link.send(message, messages.encode(message))
 
 
 def _progress_token(request: Json) -> Id | None:

@@ -6,12 +6,15 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 from capwrap.brokers.mcp import messages, names
-from capwrap.brokers.mcp.contract import Authority, Json, Observation, Refusal, Standing, Use
+from capwrap.brokers.mcp.contract import Authority, Json, Observer, Refusal, Standing, Use
 
 _NAMED = {"tools/call": names.tool, "prompts/get": names.prompt}
 _BY_URI = ("resources/read", "resources/subscribe")
-_PARAMS = ("name", "arguments", "uri", "ref", "_meta", "task", "taskId", "inputResponses", "requestState")
+_PARAMS = frozenset(
+    ("name", "arguments", "uri", "ref", "_meta", "task", "taskId", "inputResponses", "requestState")
+)
 _RECORDED_FAULTS = 64
+_REMEMBERED_NAMES = 1024
 # A URL parser drops tabs and line breaks, and resolves `..`, after any check of the text has passed.
 _MOVING_URI = re.compile(r"[\x00-\x1f]|(^|[/\\:])\.\.($|[/\\?# ])")
 
@@ -24,34 +27,45 @@ class Gate:
     def __init__(self, server: str, authority: Authority) -> None:
         self.server, self._authority = server, authority
         self._faults: set[str] = set()
+        self._spelled: dict[tuple[str, str], str] = {}
 
     def resource_of(self, request: Json) -> str:
         """The resource that a request names, however malformed it is."""
         method, name = str(request.get("method")), messages.member(request, "params").get("name")
         if method in _NAMED:
-            return _NAMED[method](self.server, str(name) if names.is_spellable(name) else "*")
+            return self.named(method, name) or _NAMED[method](self.server, "*")
         if method.startswith("resources/"):
             return names.resources(self.server)
         return names.tool(self.server, "*")
 
-    def use_of(self, request: Json) -> Use | None:
+    def named(self, method: str, name: object) -> str:
+        """The resource of a tool that is called, or a prompt that is got. Empty if no grant can name it."""
+        if type(name) is not str:
+            return ""
+        if not (resource := self._spelled.get((method, name), "")) and names.is_spellable(name):
+            resource = _NAMED[method](self.server, name)
+            if len(self._spelled) < _REMEMBERED_NAMES:
+                self._spelled[method, name] = resource
+        return resource
+
+    def use_of(self, request: Json, method: str, params: Json) -> Use | None:
         """None for a request that uses no tool, prompt or resource. Refuses one that is malformed."""
-        method, params = request["method"], messages.member(request, "params")
-        resource = self.resource_of(request)
-        if clash := messages.case_clash(params, _PARAMS):
-            raise self.refusal(resource, clash)
-        if method in _BY_URI:
+        if not _PARAMS.issuperset(params) and (clash := messages.case_clash(params, _PARAMS)):
+            raise self.refusal(self.resource_of(request), clash)
+        if method not in _NAMED:
+            if method not in _BY_URI:
+                return None
+            resource = self.resource_of(request)
             if not is_plain_uri(params.get("uri")):
                 raise self.refusal(resource, 'the URI must be a string with no ".." or control character')
             return Use(resource, {"uri": params["uri"]})
-        if method not in _NAMED:
-            return None
-        if not names.is_spellable(params.get("name")):
-            raise self.refusal(resource, f"no grant can name {messages.quoted(params.get('name'))}")
-        if not isinstance(params.get("arguments"), dict | None):
+        if not (resource := self.named(method, name := params.get("name"))):
+            raise self.refusal(self.resource_of(request), f"no grant can name {messages.quoted(name)}")
+        if (arguments := params.get("arguments")) is None:
+            arguments = {}
+        elif type(arguments) is not dict:
             raise self.refusal(resource, '"arguments" is not an object')
-        arguments = messages.member(params, "arguments")
-        if clash := messages.case_clash(arguments):
+        if len(arguments) > 1 and (clash := messages.case_clash(arguments)):
             raise self.refusal(resource, clash)
         return Use(resource, arguments)
 
@@ -93,9 +107,11 @@ class Gate:
             self._authority.refused(resource, reason)
         return Refusal(reason)
 
-    def observe(self, observation: Observation) -> None:
-        with suppress(Exception):  # the grant was recorded beforehand, and the call cannot be undone
-            self._authority.observe(observation)
+    def observer(self, use: Use) -> Observer | None:
+        try:
+            return self._authority.observer(use)
+        except Exception:
+            return None
 
     def failed(self, reason: str) -> None:
         """Each fault is recorded once, so that a server which logs to its output cannot fill the ledger."""

@@ -1,8 +1,8 @@
 """JSON-RPC messages, read so strictly that no other parser can take them to mean something else. No I/O."""
 
+import _json
 import json
 import math
-from collections.abc import Collection
 from typing import Any, TypeGuard
 
 from capwrap.brokers.mcp.contract import Id, Json
@@ -19,7 +19,7 @@ VERSION = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 
-_ENVELOPE = ("jsonrpc", "id", "method", "params", "result", "error")
+_ENVELOPE = frozenset(("jsonrpc", "id", "method", "params", "result", "error"))
 _LONGEST_ID = 256
 _DEEPEST = 200
 
@@ -53,19 +53,30 @@ def _finite(text: str) -> float:
 _DECODER = json.JSONDecoder(
     object_pairs_hook=_without_duplicates, parse_float=_finite, parse_constant=_finite
 )
-_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
+_scan = _json.make_scanner(_DECODER)  # type: ignore[arg-type]
+# What `json.dumps` would build afresh for each message: compact, ASCII, and with no NaN.
+_ENCODER = _json.make_encoder(
+    None, json.JSONEncoder().default, _json.encode_basestring_ascii, None, ":", ",", False, False, False
+)
 
 
 def parse(line: bytes) -> Json:
+    message: Json
     try:
-        message = _DECODER.decode(line.decode())
+        text = line.decode()
+        try:  # `decode` searches for blanks around the value, and a message seldom has any
+            message, end = _scan(text, 0)
+        except StopIteration:
+            end = -1
+        if end != len(text) and (end < 0 or text[end:].strip(" \t\r\n")):
+            message = _DECODER.decode(text)
     except ValueError as error:
         raise BadMessage(str(error), _leniently(line)) from None
     except RecursionError:
         raise BadMessage("it is nested too deeply") from None
-    if flaw := _flaw(message) or _too_deep(message, line):
+    if flaw := _flaw(message) or (len(line) > _DEEPEST and _too_deep(message, line)):
         raise BadMessage(flaw, message)
-    return dict(message)
+    return message
 
 
 def _leniently(line: bytes) -> object:
@@ -76,21 +87,24 @@ def _leniently(line: bytes) -> object:
 
 
 def _flaw(message: object) -> str:
-    if not isinstance(message, dict):
+    if type(message) is not dict:
         return "a message is one JSON object, and batches are not relayed"
     if message.get("jsonrpc") != "2.0":
         return '"jsonrpc" is not "2.0"'
-    if ("method" in message) + ("result" in message) + ("error" in message) != 1:
+    has_method, has_result = "method" in message, "result" in message
+    if has_method + has_result + ("error" in message) != 1:
         return 'a message has exactly one of "method", "result" and "error"'
-    if not isinstance(message.get("method", ""), str):
-        return '"method" is not a string'
-    if not isinstance(message.get("result", message.get("error", {})), dict):
+    if has_method:
+        if type(message["method"]) is not str:
+            return '"method" is not a string'
+    elif type(message["result" if has_result else "error"]) is not dict:
         return '"result" or "error" is not an object'
-    if not isinstance(message.get("params"), dict | None):
+    if (params := message.get("params")) is not None and type(params) is not dict:
         return '"params" is not an object'
-    if "id" in message and not is_id(message["id"]) and not ("error" in message and message["id"] is None):
+    request_id = message.get("id", 0)
+    if not (type(request_id) is int or is_id(request_id) or (request_id is None and "error" in message)):
         return '"id" is neither an integer nor a short string'
-    return case_clash(message, _ENVELOPE)
+    return "" if _ENVELOPE.issuperset(message) else case_clash(message, _ENVELOPE)
 
 
 def _too_deep(message: Json, line: bytes) -> str:
@@ -105,11 +119,9 @@ def _too_deep(message: Json, line: bytes) -> str:
     return "it is nested too deeply"
 
 
-def case_clash(members: Json, known: Collection[str] = ()) -> str:
+def case_clash(members: Json, known: frozenset[str] = frozenset()) -> str:
     """Name a key that differs only in case from another, or from a known one. Go's parser conflates them."""
-    if not members.keys() - known:
-        return ""
-    spellings = {key.casefold(): key for key in known}
+    spellings = {key.casefold(): key for key in known} if known else {}
     for key in members:
         if (other := spellings.setdefault(key.casefold(), key)) != key:
             return f"the key {quoted(key)} differs from {quoted(other)} only in case"
@@ -122,7 +134,7 @@ def is_id(value: object) -> TypeGuard[Id]:
 
 def encode(message: Json) -> bytes:
     """One line of ASCII, so that no reader finds a line break inside it."""
-    return _ENCODER.encode(message).encode() + b"\n"
+    return "".join(_ENCODER(message, 0)).encode() + b"\n"
 
 
 def quoted(text: object) -> str:
@@ -133,15 +145,16 @@ def quoted(text: object) -> str:
 def member(parent: Json, *path: str) -> Json:
     """The object at `path`, or an empty one where there is none."""
     for key in path:
-        child = parent.get(key)
-        parent = child if isinstance(child, dict) else {}
+        if not isinstance(child := parent.get(key), dict):
+            return {}
+        parent = child
     return parent
 
 
 def version_of(request: Json) -> str | None:
     """The revision that a request names for itself. In the `initialize` style it names none."""
-    version = member(request, "params", "_meta").get(VERSION)
-    return version if isinstance(version, str) else None
+    meta = params.get("_meta") if type(params := request.get("params")) is dict else None
+    return version if type(meta) is dict and type(version := meta.get(VERSION)) is str else None
 
 
 def notification(method: str, params: Json | None = None) -> Json:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from capwrap.brokers.mcp.contract import MAX_BACKLOG, MAX_MESSAGE
 
 _CHUNK = 64 * 1024
+_SEND_FLAGS = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 # Ends a half-written line in such a way that it cannot be valid JSON, wherever it was cut.
 _SPOILER = b"\0\n"
 
@@ -32,7 +33,8 @@ class Pipes:
         if not is_socket:
             os.set_blocking(self._write_fd, False)
         self._stop_fd = os.eventfd(0, os.EFD_CLOEXEC)
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._queue: deque[tuple[object, bytes]] = deque()
         self._written = 0  # of the first line in the queue
         self._backlog = 0
@@ -51,36 +53,43 @@ class Pipes:
                 continue
             except OSError:
                 return
-            *whole, rest = (chunk or b"\n").split(b"\n")
+            whole = (chunk or b"\n").split(b"\n")
+            rest = whole.pop()
             if len(start) + len(whole[0] if whole else rest) > MAX_MESSAGE:
                 raise LineTooLong
             if whole and start:
                 whole[0] = b"".join((start, whole[0]))
                 start.clear()
-            start += rest
-            yield from (line for line in whole if line and not line.isspace())
+            if rest:
+                start += rest
+            for line in whole:
+                if line and not line.isspace():
+                    yield line
             if not chunk:
                 return
 
     def write(self, line: bytes, tag: object = None) -> None:
-        with self._changed:
+        with self._lock:
             if not self._writable:
                 return
+            if not self._queue:
+                self._written = self._offer(line)
+                if self._written == len(line) or not self._writable:
+                    self._written = 0
+                    return
             self._queue.append((tag, line))
             self._backlog += len(line)
             if self._writer is None:
-                self._flush()
-                if self._queue:
-                    self._writer = threading.Thread(target=self._drain, name="mcp-writer", daemon=True)
-                    self._writer.start()
+                self._writer = threading.Thread(target=self._drain, name="mcp-writer", daemon=True)
+                self._writer.start()
 
     def waiting(self) -> list[object]:
         """The tags of the lines that are not yet written in full."""
-        with self._changed:
+        with self._lock:
             return [tag for tag, _ in self._queue if tag is not None]
 
     def withdraw(self, tag: object) -> None:
-        with self._changed:
+        with self._lock:
             kept = deque(entry for entry in self._queue if entry[0] is not tag)
             if self._written and self._queue[0][0] is tag:
                 kept.appendleft((None, _SPOILER))
@@ -90,11 +99,11 @@ class Pipes:
 
     def wait_for_room(self) -> None:
         if self._backlog > MAX_BACKLOG:
-            with self._changed:
+            with self._lock:
                 self._changed.wait_for(lambda: self._backlog <= MAX_BACKLOG)
 
     def wait_until_written(self, timeout: float) -> None:
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: not self._queue, timeout)
 
     def peer_hung_up(self) -> bool:
@@ -103,7 +112,7 @@ class Pipes:
 
     def stop(self) -> None:
         """End `lines` and drop what is unwritten. For any thread."""
-        with self._changed:
+        with self._lock:
             if not self._stopped:
                 self._stopped = True
                 self._give_up()
@@ -130,7 +139,7 @@ class Pipes:
         poller = self._poller(self._write_fd, select.POLLOUT)
         while True:
             poller.poll()
-            with self._changed:
+            with self._lock:
                 self._flush()
                 self._changed.notify_all()
                 if not self._queue:
@@ -141,20 +150,21 @@ class Pipes:
         """Write as much as the kernel takes at once."""
         while self._queue:
             line = self._queue[0][1]
-            rest = memoryview(line)[self._written :]
-            try:
-                if self._socket:
-                    self._written += self._socket.send(rest, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
-                else:
-                    self._written += os.write(self._write_fd, rest)
-            except BlockingIOError:
+            if not (taken := self._offer(memoryview(line)[self._written :])):
                 return
-            except OSError:
-                self._give_up()
-                return
+            self._written += taken
             if self._written == len(line):
                 self._queue.popleft()
                 self._written, self._backlog = 0, self._backlog - len(line)
+
+    def _offer(self, data: bytes | memoryview) -> int:
+        try:
+            return self._socket.send(data, _SEND_FLAGS) if self._socket else os.write(self._write_fd, data)
+        except BlockingIOError:
+            return 0
+        except OSError:
+            self._give_up()
+            return 0
 
     def _give_up(self) -> None:
         self._writable = False

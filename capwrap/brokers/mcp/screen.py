@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 
 from capwrap.brokers.mcp import lists, messages, names
 from capwrap.brokers.mcp.asks import Asked, Asks
-from capwrap.brokers.mcp.contract import Json, Refusal, Use
+from capwrap.brokers.mcp.contract import Json, Observer, Refusal, Use
 from capwrap.brokers.mcp.gate import Gate
 
 REVOKED = "it is no longer granted"
 
 _HARMLESS = (*lists.LISTS, "resources/unsubscribe", "tasks/list", "tasks/cancel")
 _FINISHED = ("completed", "failed", "cancelled")
+_CONTINUATIONS = frozenset(("inputRequests", "task"))
+_REFERENCE = frozenset(("type", "name", "uri"))
 _REMEMBERED_TASKS = 1024
 
 
@@ -25,20 +27,30 @@ class Task:
     running: bool = True
 
 
-@dataclass(eq=False)
 class Flight:
     """A request that has not been answered, or whose answer has not been written."""
 
-    request: Json
-    use: Use | None = None
-    task: Task | None = None
-    held: bool = False  # a subscription that the proxy serves, since the server has none
-    started: float = field(default_factory=time.monotonic)
+    __slots__ = ("held", "observer", "request", "started", "task", "use")
+
+    def __init__(self, request: Json, use: Use | None = None) -> None:
+        self.request, self.use, self.started = request, use, time.monotonic()
+        self.task: Task | None = None
+        self.observer: Observer | None = None  # of a tool call that has been sent
+        self.held = False  # a subscription that the proxy serves, since the server has none
 
 
 def is_governed(method: str) -> bool:
     """Whether a method belongs to a family in which nothing passes unless it is understood."""
     return method.partition("/")[0].strip().casefold() in (*lists.FAMILIES, "tasks")
+
+
+def is_plain(flight: Flight, result: Json) -> bool:
+    """Whether this is the final result of a tool call, which asks for nothing and starts no task."""
+    return (
+        flight.request["method"] == "tools/call"
+        and _CONTINUATIONS.isdisjoint(result)
+        and result.get("resultType", "complete") == "complete"
+    )
 
 
 def is_unfinished(result: Json) -> bool:
@@ -59,9 +71,10 @@ class Screen:
     def admit(self, flight: Flight) -> None:
         """Return if the request, which may have been narrowed, goes to the server."""
         request, gate = flight.request, self._gate
-        method, params = request["method"], messages.member(request, "params")
-        self.asks.hide_closed_features(request)
-        flight.use = gate.use_of(request)
+        method, params = request["method"], request.get("params") or {}
+        if "_meta" in params or method == "initialize":
+            self.asks.hide_closed_features(request)
+        flight.use = gate.use_of(request, method, params)
         if flight.use:
             self._admit_use(method, params, flight.use)
         elif method in ("tasks/get", "tasks/result", "tasks/update"):
@@ -81,20 +94,26 @@ class Screen:
             self.asks.check_answers(gate.resource_of(request), params, {})
 
     def _admit_use(self, method: str, params: Json, use: Use) -> None:
-        gate, family = self._gate, method.partition("/")[0]
-        asked = self.asks.redeem_ticket(use, params)
-        if asked is not None and not gate.still_allows(use):
-            raise gate.refusal(use.resource, REVOKED)
-        self.asks.check_answers(use.resource, params, asked or {})
-        if asked is not None or (method == "resources/subscribe" and gate.may_read(params["uri"])):
+        gate = self._gate
+        if "inputResponses" in params or "requestState" in params:
+            asked = self.asks.redeem_ticket(use, params)
+            if asked is not None and not gate.still_allows(use):
+                raise gate.refusal(use.resource, REVOKED)
+            self.asks.check_answers(use.resource, params, asked or {})
+            if asked is not None:
+                return
+        if method == "resources/subscribe" and gate.may_read(params["uri"]):
             return
-        is_unlisted = family != "resources" and not self.lists.offers(family, params["name"])
-        if is_unlisted and gate.standing(use.resource) == "wildcard":
+        if gate.standing(use.resource) == "wildcard" and self._is_unlisted(method, params):
             reason = (
                 "a wildcard grants only what the server lists, and it is not in any list that could be read"
             )
             raise gate.refusal(use.resource, gate.barred() or reason)
         gate.decide(use)
+
+    def _is_unlisted(self, method: str, params: Json) -> bool:
+        family = method.partition("/")[0]
+        return family != "resources" and not self.lists.offers(family, params["name"])
 
     def _admit_completion(self, ref: Json) -> None:
         """Completions tell of a prompt or a resource, so they follow what is listed."""
@@ -102,7 +121,7 @@ class Screen:
             family, name, resource = "prompts", ref.get("name"), names.prompt(self._gate.server, "*")
         else:
             family, name, resource = "resources", ref.get("uri"), names.resources(self._gate.server)
-        if messages.case_clash(ref, ("type", "name", "uri")) or not self.lists.is_visible(family, name):
+        if messages.case_clash(ref, _REFERENCE) or not self.lists.is_visible(family, name):
             raise self._gate.refusal(resource, f"{messages.quoted(name)} is not granted, nor its completions")
 
     def _narrow_subscription(self, wanted: Json) -> None:

@@ -99,11 +99,34 @@ def test_a_call_that_cannot_be_recorded_is_refused(rig, table, monkeypatch):
         raise OSError("no space")
 
     table.grant("tool:s:send")
-    for method in ("decide", "refused", "observe"):
+    for method in ("decide", "refused", "observer"):
         monkeypatch.setattr(table, method, full)
     client, server = rig.played()
     assert "could not be checked and recorded" in text_of(client.call("send"))
     assert server.heard_from(client) == []
+
+
+def test_an_answer_arrives_though_its_end_cannot_be_recorded(rig, table, monkeypatch):
+    def full(*_):
+        raise OSError("no space")
+
+    table.grant("tool:s:send")
+    monkeypatch.setattr(table, "observer", lambda use: full)
+    client, server = rig.played()
+    client.ask("tools/call", name="send")
+    server.answer(content=[])
+    assert client.receive()["result"] == {"content": []}
+    assert table.decisions == [("tool:s:send", True)]
+
+
+@pytest.mark.parametrize("blank", [b" ", b"\t\r"])
+def test_blanks_may_surround_a_message_but_nothing_else_may(blank):
+    line = b'{"jsonrpc":"2.0","method":"note"}'
+    assert messages.parse(blank + line) == messages.parse(line + blank) == json.loads(line)
+    for extra in (line, b"x", b"\x0c", "\u00a0".encode()):
+        for doubtful in (line + blank + extra, extra + blank + line):
+            with pytest.raises(messages.BadMessage):
+                messages.parse(doubtful)
 
 
 def test_a_wildcard_covers_only_what_the_server_lists_on_any_page(rig, table):

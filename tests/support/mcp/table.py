@@ -13,6 +13,14 @@ class Verdict(NamedTuple):
     reason: str
 
 
+class Observation(NamedTuple):
+    resource: str
+    arguments: dict
+    outcome: str
+    seconds: float
+    reason: str
+
+
 class Table:
     def __init__(self):
         self.lock = threading.RLock()
@@ -57,8 +65,8 @@ class Table:
     def refused(self, resource, reason):
         self.refusals.append((resource, reason))
 
-    def observe(self, observation):
-        self.observations.append(observation)
+    def observer(self, use):
+        return lambda *ending: self.observations.append(Observation(*use, *ending))
 
     def failed(self, server, reason):
         self.failures.append(reason)
