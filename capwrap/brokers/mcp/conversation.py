@@ -177,8 +177,12 @@ class Conversation:
                 self._deny(flight, str(refusal))
                 return
             outcome = "unfinished" if is_unfinished(result) else outcome
-        self._observe(flight, outcome, "")
-        self._client.write(line, flight)
+        if outcome == "ok":  # the client need not wait for this record, and nothing is judged before it
+            self._client.write(line, flight)
+            self._observe(flight, outcome, "")
+        else:  # a failure may be cited as evidence at once
+            self._observe(flight, outcome, "")
+            self._client.write(line, flight)
 
     def _server_request(self, request: Json, line: bytes) -> None:
         try:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import queue
+import select
 import socket
 import threading
 
@@ -117,6 +119,31 @@ def test_an_answer_arrives_though_its_end_cannot_be_recorded(rig, table, monkeyp
     server.answer(content=[])
     assert client.receive()["result"] == {"content": []}
     assert table.decisions == [("tool:s:send", True)]
+
+
+@pytest.mark.parametrize(("result", "outcome"), [({}, "ok"), ({"isError": True}, "tool_error")])
+def test_only_a_success_goes_ahead_of_its_record_and_no_call_is_judged_before_that(
+    rig, table, monkeypatch, result, outcome
+):
+    told, may_finish = queue.SimpleQueue(), threading.Event()
+
+    def observe(outcome, *_):
+        told.put(outcome)
+        may_finish.wait(20)
+        table.decisions.append("recorded")
+
+    table.grant("tool:s:send")
+    monkeypatch.setattr(table, "observer", lambda use: observe)
+    client, server = rig.played()
+    client.ask("tools/call", name="send")
+    server.answer(**result)
+    assert told.get(timeout=20) == outcome
+    assert bool(select.select([client.stream], [], [], 0)[0]) == (outcome == "ok")
+    client.ask("tools/call", name="send")
+    assert not table.lock.acquire(blocking=False)
+    may_finish.set()
+    assert (client.receive()["result"], server.receive()["id"]) == (result, 2)
+    assert table.decisions == [("tool:s:send", True), "recorded", ("tool:s:send", True)]
 
 
 @pytest.mark.parametrize("blank", [b" ", b"\t\r"])
