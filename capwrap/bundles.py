@@ -18,32 +18,32 @@ if TYPE_CHECKING:
 _FOLDER = os.path.dirname(__file__)
 _KEY = MAGIC_NUMBER + os.fsencode(_FOLDER) + b"\0"  # each code object holds its source's full path
 _PACKAGE = "/__init__.py"
-# A process that has imported any other module of capwrap's cannot see all that belongs in a bundle.
-_accounted_for = {"capwrap", "capwrap.bundles", "capwrap.cli", "capwrap.cli.main"}
+
+
+class _Spec(ModuleSpec):
+    has_location = True
+    _initializing = False  # every `import` of the module looks for this, and a miss is slow
 
 
 def preload(bundle: str, *names: str) -> None:
-    """Import these modules ahead of their `import` statements. For a process with one thread."""
-    if sys.flags.optimize or sys.pycache_prefix or names[-1] in sys.modules:
+    """Import these modules ahead of their `import` statements, while no other thread imports any.
+
+    What they needed beyond the bundle is added to it, for the next time.
+    """
+    if sys.flags.optimize or sys.pycache_prefix or all(name in sys.modules for name in names):
         return
     path = f"{_FOLDER}/__pycache__/{bundle}.bundle.{sys.implementation.cache_tag}.pyc"
-    if modules := _read(path):
-        for name, source, code in modules:
-            if name not in sys.modules:
-                _run(name, source, code)
-            _accounted_for.add(name)
-    elif _accounted_for.issuperset(_imported()):
-        for name in names:
-            __import__(name)
-        added = [name for name in _imported() if name not in _accounted_for]
-        _accounted_for.update(added)
-        if not sys.dont_write_bytecode:
-            _write(path, added)
-
-
-def _imported() -> list[str]:
-    """In the order in which their imports finished, so each comes after those that it needs."""
-    return [name for name in sys.modules if name.startswith("capwrap.")]
+    modules = _read(path)
+    for name, source, code in modules:
+        if name not in sys.modules:
+            _run(name, source, code)
+    present = set(sys.modules)
+    for name in names:
+        __import__(name)
+    if len(sys.modules) > len(present) and not sys.dont_write_bytecode:
+        others = present - {name for name, _, _ in modules}
+        # `sys.modules` is in the order in which imports finished, so each comes after those that it needs.
+        _write(path, [name for name in sys.modules if name.startswith("capwrap.") and name not in others])
 
 
 def _stamp(source: str) -> tuple[int, int]:
@@ -93,12 +93,11 @@ def _run(name: str, source: str, code: "CodeType") -> None:
     if above not in sys.modules:
         __import__(above)
     module, loader = type(sys)(name), SourceFileLoader(name, source)
-    spec = ModuleSpec(name, loader, origin=source)
-    vars(spec).update(_set_fileattr=True, _initializing=False)  # as the usual import leaves them
-    vars(module).update(__file__=source, __loader__=loader, __spec__=spec, __package__=above)
+    spec = module.__spec__ = _Spec(name, loader, origin=source)
+    module.__file__, module.__loader__, module.__package__ = source, loader, above
     if source.endswith(_PACKAGE):
-        spec.submodule_search_locations = [source.removesuffix(_PACKAGE)]
-        vars(module).update(__path__=spec.submodule_search_locations, __package__=name)
-    exec(code, vars(module))
+        module.__path__ = spec.submodule_search_locations = [source.removesuffix(_PACKAGE)]
+        module.__package__ = name
+    exec(code, module.__dict__)
     sys.modules[name] = module
     setattr(sys.modules[above], last, module)

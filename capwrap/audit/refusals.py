@@ -1,6 +1,5 @@
 """A session's denials and failures, summed up for its result and for stderr. The ledger has every one."""
 
-from capwrap.authority.advice import advice
 from capwrap.authority.hints import Any, Callable, Iterator
 from capwrap.authority.mediator import Verdict
 
@@ -19,6 +18,8 @@ class Refusals:
 
     def denied(self, action: str, resource: str, arguments: Any, verdict: Verdict, own: bool = True) -> str:
         """Count a denial, and return what to tell the agent. A sub-agent's is not the session's `own`."""
+        from capwrap.authority.advice import advice
+
         flag = advice(action, resource, verdict, self._workspace)
         denial = {"action": action, "resource": resource, "arguments": arguments, "reason": verdict.reason}
         denial |= {"allow": flag or None, "count": 0}

@@ -1,9 +1,9 @@
 """Signals, deadlines and changes to folders, each as a descriptor or signal that a poll loop can wait for."""
 
+import _struct as struct
 import fcntl
 import os
 import select
-import struct
 import time
 
 from capwrap.kernel import signals as signal

@@ -4,8 +4,8 @@ This builds on `_ctypes`, since the `ctypes` package sets up dozens of types tha
 """
 
 import _ctypes
+import _struct as struct
 import os
-import struct
 import sys
 
 TYPE_CHECKING = False

@@ -1,8 +1,8 @@
 """The descriptor-based mount API (Linux 5.12), and path look-ups that follow no symlink."""
 
+import _struct as struct
 import errno
 import os
-import struct
 
 from capwrap.kernel.libc import ENCODING, call, system_call
 

@@ -119,7 +119,7 @@ class Table:
         self.data, self.file, self.path = data, file, path
 
     def where(self, key: str = "") -> str:
-        dotted = ".".join(filter(None, (self.path, key)))
+        dotted = self._dotted(key)
         return f"{self.file}: {dotted}" if dotted else self.file
 
     def fail(self, key: str, problem: str) -> NoReturn:
@@ -180,4 +180,7 @@ class Table:
         return {name: outer.table(name) for name in outer.data}
 
     def nested(self, key: str, data: dict[str, Any]) -> "Table":
-        return Table(data, self.file, ".".join(filter(None, (self.path, key))))
+        return Table(data, self.file, self._dotted(key))
+
+    def _dotted(self, key: str) -> str:
+        return f"{self.path}.{key}" if self.path and key else self.path or key

@@ -43,7 +43,7 @@ class Grants:
         if entry.resource.startswith("private:"):
             if entry.resource not in resources.PRIVATE:
                 raise CapwrapError(f"{entry.origin}: {unknown('place', entry.resource, resources.PRIVATE)}")
-            return [bounded(Need(entry.action, entry.resource, entry.origin), entry, arguments)]
+            return [need_of(entry, entry.resource, arguments)]
         if entry.resource in SYMBOLS:
             return list(self._symbol(entry))
         spellings = paths.spellings(entry, self._parameters, self._survey)
@@ -161,9 +161,7 @@ class Grants:
         self._check_breadth(entry, found.path)
         if entry.library:
             self._survey.libraries.add(found.path)
-        return bounded(
-            Need(entry.action, self._survey.keep(found), entry.origin, exact), entry, entry.arguments
-        )
+        return need_of(entry, self._survey.keep(found), entry.arguments, exact)
 
     def _check_breadth(self, entry: Entry, path: str) -> None:
         if within(self._survey.home, path):
@@ -171,15 +169,15 @@ class Grants:
             here = path == self._survey.workspace and entry.author == BUILT_IN
             remedy = "Start capwrap in a project's folder" if here else "Name the parts that are needed"
             raise CapwrapError(f"{entry.origin}: {path} would grant {what}. {remedy}")
-        if within(path, "/proc") or (within(path, "/dev") and not path.startswith("/dev/shm/")):
+        if f"{path}/".startswith(("/proc/", "/dev/")) and not path.startswith("/dev/shm/"):
             raise CapwrapError(
                 f"{entry.origin}: {path} cannot be granted; a session has its own /dev and /proc"
             )
 
 
-def bounded(need: Need, entry: Entry, arguments: object) -> Need:
+def need_of(entry: Entry, resource: str, arguments: object, exact: bool = False) -> Need:
     built_in = entry.author in (BUILT_IN, DISCOVERED)
-    return need._replace(arguments=arguments, count=entry.count, time=entry.time, built_in=built_in)
+    return Need(entry.action, resource, entry.origin, exact, arguments, entry.count, entry.time, built_in)
 
 
 def _absence(entry: Entry, text: str, found: Found) -> str:

@@ -10,6 +10,7 @@ from capwrap.profile.documents import as_path, parse_toml, read_bytes
 from capwrap.profile.parse_cache import parse_cached
 from capwrap.profile.schema import BUILT_IN, FILE, Profile
 
+_HERE = os.path.dirname(os.path.realpath(__file__))
 _SUFFIX = ".toml"
 _DEEPEST = 50
 _Value = TypeVar("_Value")
@@ -19,10 +20,8 @@ _preloaded: dict[tuple[str, str, str], Profile] = {}  # by path, hash and author
 
 def built_in_folder() -> str:
     """Inside the package once it is installed; beside it in a checkout."""
-    here = os.path.dirname(os.path.realpath(__file__))
-    return (
-        f"{here}/builtin" if os.path.isdir(f"{here}/builtin") else os.path.normpath(f"{here}/../../profiles")
-    )
+    packaged = f"{_HERE}/builtin"
+    return packaged if os.path.isdir(packaged) else os.path.normpath(f"{_HERE}/../../profiles")
 
 
 def built_in_names() -> list[str]:

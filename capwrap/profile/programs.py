@@ -1,8 +1,8 @@
 """Finding a program, and the other programs that the kernel needs in order to start it."""
 
+import _struct as struct
 import os
 import stat
-import struct
 
 from capwrap.authority.hints import Mapping
 from capwrap.authority.resources import within
@@ -127,6 +127,6 @@ def _loader(path: str, head: bytes) -> list[str]:
                 kind, offset, size = struct.unpack_from("<I4xQ16xQ", headers, at * entry_size)
                 if kind == _PT_INTERP:
                     return [os.fsdecode(os.pread(file.fileno(), min(size, 4096), offset).partition(b"\0")[0])]
-    except (struct.error, OSError, OverflowError):
+    except (struct.error, OSError, OverflowError):  # type: ignore[attr-defined]
         pass
     return []

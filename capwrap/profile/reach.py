@@ -8,7 +8,7 @@ from capwrap.authority.hints import Any, Callable, Collection, Iterator, Mapping
 from capwrap.authority.resources import CREDENTIAL, TOOL, WORKER
 from capwrap.authority.workflow import Forbid, Need
 from capwrap.profile import paths, templates
-from capwrap.profile.grants import MissingPath, bounded
+from capwrap.profile.grants import MissingPath, need_of
 from capwrap.profile.schema import LITERAL, Entry, Profile
 from capwrap.profile.service_schema import API
 from capwrap.profile.survey import Survey
@@ -37,7 +37,7 @@ class Reach:
         self.optional |= {entry.origin} if entry.optional else set()
         is_tool = entry.action == "invoke" and entry.resource.startswith(TOOL)
         arguments = self._constraints(entry, resources) if is_tool else self._arguments(entry)
-        return [bounded(Need(entry.action, each, entry.origin), entry, arguments) for each in resources]
+        return [need_of(entry, each, arguments) for each in resources]
 
     def forbids(self, entry: Entry) -> list[Forbid]:
         if _is_socket(entry):

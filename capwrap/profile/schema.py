@@ -188,6 +188,8 @@ def _gate(table: Table) -> dict[str, int]:
 
 
 def _section(table: Table, author: str, terms: tuple[str, ...], *others: str) -> tuple[Entry, ...]:
+    if not table.data:
+        return ()
     table.allow((*ACTIONS, *others))
     return tuple(
         entry
@@ -200,6 +202,9 @@ def _section(table: Table, author: str, terms: tuple[str, ...], *others: str) ->
 def _entries(section: Table, action: str, item: Any, author: str, terms: tuple[str, ...]) -> Iterator[Entry]:
     if not isinstance(item, str | dict):
         section.fail(action, "an entry is a string, or a table with a resource")
+    if isinstance(item, str) and terms != _GUARD_TERMS and "{" not in item and "}" not in item:  # no terms
+        yield Entry(action, section.checked(action, item), section.where(action), author)
+        return
     table = section.nested(action, item if isinstance(item, dict) else {})
     table.allow(terms)
     for key in _NOT_FOR.get(action, ()):
@@ -230,7 +235,8 @@ def _entries(section: Table, action: str, item: Any, author: str, terms: tuple[s
     for resource in table.texts("resource") if isinstance(item, dict) else [section.checked(action, item)]:
         entry = Entry(action, resource, *terms_given)
         try:
-            entry.parameters()
+            if entry.arguments or "{" in resource or "}" in resource:
+                entry.parameters()
         except ValueError as error:
             table.fail("", str(error))
         yield entry

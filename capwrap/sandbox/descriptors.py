@@ -86,7 +86,7 @@ def _reopen_device(attic: Attic, fd: int) -> int | None:
         return None
 
 
-def build_ruleset(attic: Attic, skeleton: Skeleton, plan: Plan, stdio: list[int], abi: int) -> int:
+def build_ruleset(attic: Attic, skeleton: Skeleton, plan: Plan, abi: int) -> landlock.Ruleset:
     ruleset = landlock.Ruleset(abi)
     for rule in sorted(plan.rules, key=lambda rule: rule.where == ON_SPARE):
         if rule.where == ON_SPARE:
@@ -97,8 +97,7 @@ def build_ruleset(attic: Attic, skeleton: Skeleton, plan: Plan, stdio: list[int]
             fd = mounts.open_path(attic.host if rule.where == ON_HOST else attic.root, rule.path)
         ruleset.allow(fd, rule.access, rule.path)
         os.close(fd)
-    allow_streams(ruleset, stdio)
-    return ruleset.fd
+    return ruleset
 
 
 def allow_streams(ruleset: landlock.Ruleset, stdio: list[int]) -> None:

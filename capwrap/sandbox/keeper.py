@@ -13,7 +13,7 @@ import select
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any, NoReturn
-from capwrap.kernel import events, mounts, namespaces, process
+from capwrap.kernel import events, landlock, mounts, namespaces, process
 from capwrap.kernel import signals as signal
 from capwrap.sandbox import descriptors, init
 from capwrap.sandbox.attic import Attic, clone
@@ -90,6 +90,8 @@ class _Keeper(Keeper):
         self._eviction = Eviction(self._attic, self._ask_init, self._announce)
         self._tree = Tree(self._attic, self._eviction)
         self._watch = Watch(self._attic, self._tree)
+        self._abi = 0
+        self._ruleset: landlock.Ruleset | None = None
         self._changes = events.signalfd([signal.SIGIO])
         self._readers[self._changes] = self._hear_changes
         self._poll.register(self._changes, select.POLLIN)
@@ -99,12 +101,24 @@ class _Keeper(Keeper):
         self._mend()
 
     def _obey(self, kind: str, body: dict[str, Any], fds: list[int]) -> None:
-        if kind != "confine":
-            super()._obey(kind, body, fds)
+        if kind == "confine":
+            # Init sees to this while the first plan is drawn up and mounted, and is heard after that.
+            self._init.send(kind, body, [self._attic.namespace])
+            self._poll.unregister(self._init.fileno())
+            self._abi = body["landlock_abi"]
             return
-        # Init sees to this while the first plan is drawn up and mounted, and is heard after that.
-        self._init.send(kind, body, [self._attic.namespace])
-        self._poll.unregister(self._init.fileno())
+        super()._obey(kind, body, fds)
+        if kind == "apply" and not self._eviction.started:  # while the supervisor prepares the command
+            try:
+                self._draw_up_ruleset()
+            except OSError:  # the start tries again, and is where the supervisor listens for the cause
+                pass
+
+    def _draw_up_ruleset(self) -> landlock.Ruleset | None:
+        if self._abi and not self._ruleset:
+            tree = self._tree
+            self._ruleset = descriptors.build_ruleset(self._attic, tree.skeleton, tree.plan, self._abi)
+        return self._ruleset
 
     def _apply(self, body: dict[str, Any]) -> None:
         is_first = self._tree.plan is EMPTY
@@ -142,10 +156,9 @@ class _Keeper(Keeper):
         plan = self._tree.plan
         stdio = descriptors.adopt_stdio(self._attic, fds[:3])
         handed = stdio + [self._tree.open_handle(handle) for handle in plan.handles]
-        if command.landlock_abi:
-            handed.append(
-                descriptors.build_ruleset(self._attic, self._tree.skeleton, plan, stdio, command.landlock_abi)
-            )
+        if ruleset := self._draw_up_ruleset():
+            descriptors.allow_streams(ruleset, stdio)
+            handed.append(ruleset.fd)
         handed += fds[3:]
         os.setsid()  # out of reach of the terminal's job control, so that the deadline holds
         self._timer = events.timerfd(command.deadline)

@@ -23,6 +23,7 @@ class Confinement(NamedTuple):
     at_terminal: bool
     processes: int | None
     filters: list[str]  # seccomp programs, in hex
+    landlock_abi: int  # for the keeper, which draws up the ruleset
 
 
 class Command(NamedTuple):

@@ -137,11 +137,10 @@ def _boundaries(
 def _rights(policy: Policy, path: str, host: Host, programs: set[str]) -> _Rights:
     if not policy.allows("read", path):
         return _Rights()
-    if nearest(path, host.libraries) and not policy.forbidding("execute", path):
+    executable = policy.allows("execute", path)
+    if not executable and nearest(path, host.libraries) and not policy.forbidding("execute", path):
         # noexec would stop libraries from loading, so Landlock refuses execve here wherever it can.
-        executable = policy.allows("execute", path) or not nearest(path, programs)
-    else:
-        executable = policy.allows("execute", path)
+        executable = not nearest(path, programs)
     return _Rights(True, policy.allows("write", path), executable)
 
 
@@ -179,7 +178,7 @@ def _place(mounts: dict[str, Mount], path: str, rights: _Rights | None, skeleton
 
 def _pins(ceiling: Sequence[Policy], boundaries: list[str], host: Host) -> tuple[str, ...]:
     """Whatever the agent could rename to move a boundary, or a pinned path, away from its name."""
-    candidates = {above for path in [*boundaries, *host.pinned] for above in lineage(path)}
+    candidates = {above for path in {*map(parent, boundaries), *host.pinned} for above in lineage(path)}
     return tuple(
         path
         for path in sorted(candidates - {"/", *boundaries})

@@ -20,8 +20,9 @@ _FIRST_HANDLE = 3
 def confinement(prepared: Prepared, owner: Owner) -> Confinement | None:
     if prepared.task.tier == LANDLOCK:
         return None
-    filters = load_filters(prepared.store.cache, os.uname().machine, prepared.enforcement.landlock_abi)
-    return Confinement(owner.at_terminal, prepared.task.host.limits.processes, filters)
+    abi = prepared.enforcement.landlock_abi
+    filters = load_filters(prepared.store.cache, os.uname().machine, abi)
+    return Confinement(owner.at_terminal, prepared.task.host.limits.processes, filters, abi)
 
 
 def build(prepared: Prepared, plan: Plan, argv: Sequence[str], env: dict[str, str], owner: Owner) -> Command:

@@ -5,7 +5,7 @@ import os
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Mapping
 from capwrap.authority.resources import lineage, parent
-from capwrap.kernel import events, mounts, process
+from capwrap.kernel import events, process
 from capwrap.kernel import signals as signal
 
 
@@ -84,6 +84,8 @@ class _Parent:
     """The folder that holds a path, reached through no symlink."""
 
     def __init__(self, path: str) -> None:
+        from capwrap.kernel import mounts
+
         root = os.open("/", os.O_PATH)
         try:
             self._fd, self._name = mounts.open_path(root, parent(path)), os.path.basename(path)

@@ -18,6 +18,7 @@ from capwrap.supervisor.lifetime import conduct
 from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.spare import await_session
 from capwrap.supervisor.supervisor import Supervisor
+from capwrap.supervisor.worker import LATER_MODULES
 from capwrap.wire import messages
 from capwrap.wire.channel import Channel
 
@@ -26,6 +27,8 @@ def main(fd: int) -> NoReturn:
     import capwrap.sandbox.keeper  # noqa: F401 - once here, instead of in every keeper
 
     loader.preload()
+    for name in LATER_MODULES:
+        __import__(name)
     from capwrap.supervisor import desks, operator_desk  # noqa: F401 - or the first revocation would wait
 
     if os.fork():  # so that the program has no child that its own wait() could trip over

@@ -2,16 +2,18 @@
 
 import os
 
-from capwrap.authority.hints import Mapping, Sequence
+from capwrap.authority.hints import TYPE_CHECKING, Mapping, Sequence
 from capwrap.authority.resources import nearest
-from capwrap.brokers.net.credentials import Secret
 from capwrap.profile.task import Task
 from capwrap.sandbox.layout import BIND, Plan
 from capwrap.sandbox.sandbox import Namespace
 
+if TYPE_CHECKING:
+    from capwrap.brokers.net.credentials import Secret
+
 
 def furnish(
-    task: Task, plan: Plan, namespace: Namespace, secrets: Sequence[Secret], more: Mapping[str, str]
+    task: Task, plan: Plan, namespace: Namespace, secrets: "Sequence[Secret]", more: Mapping[str, str]
 ) -> None:
     services, home, files = task.services, task.host.home, {**task.services.home_files, **more}
     if not (services.home_entries or files) or home not in plan.mounts:

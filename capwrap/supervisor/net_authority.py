@@ -2,18 +2,20 @@
 
 from capwrap.authority import hosts
 from capwrap.authority.errors import CapwrapError, unknown
-from capwrap.authority.hints import Iterator, Mapping, Sequence
+from capwrap.authority.hints import TYPE_CHECKING, Iterator, Mapping, Sequence
 from capwrap.authority.mediator import UNCOVERED, Mediator, Verdict, forbidden, tally_key
 from capwrap.authority.records import Capability
 from capwrap.authority.resources import CREDENTIAL, is_path
 from capwrap.brokers.net.contract import Mode, Use
-from capwrap.brokers.net.credentials import Credential
 from capwrap.profile.service_schema import CredentialSpec
 from capwrap.supervisor.books import Books
 
+if TYPE_CHECKING:
+    from capwrap.brokers.net.credentials import Credential
+
 
 class NetAuthority:
-    def __init__(self, books: Books, credentials: Sequence[Credential]) -> None:
+    def __init__(self, books: Books, credentials: "Sequence[Credential]") -> None:
         self._books = books
         self._hosts = {CREDENTIAL + each.name: list(each.headers) for each in credentials}
 

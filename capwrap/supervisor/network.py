@@ -3,27 +3,32 @@
 import os
 
 from capwrap.audit.ledger import Entry
-from capwrap.authority.hints import Iterator, Mapping
+from capwrap.authority.hints import TYPE_CHECKING, Iterator, Mapping
 from capwrap.brokers.net import inside
-from capwrap.brokers.net.broker import NetworkBroker
-from capwrap.brokers.net.contract import Namespace
 from capwrap.brokers.net.outside import Outside
 from capwrap.profile.options import published
 from capwrap.profile.task import Task
 from capwrap.sandbox.enforcement import LANDLOCK
-from capwrap.supervisor import secrets
 from capwrap.supervisor.books import Books
-from capwrap.supervisor.net_authority import NetAuthority
 from capwrap.supervisor.prepare import Prepared
+
+if TYPE_CHECKING:
+    from capwrap.brokers.net.broker import NetworkBroker
+    from capwrap.brokers.net.contract import Namespace
+    from capwrap.brokers.net.credentials import Secret
 
 
 class Network:
     def __init__(self, prepared: Prepared) -> None:
         """Reads the secrets, so the sandbox's processes must have been forked."""
         self._request, self._task = request, task = prepared.request, prepared.task
-        self.secrets = secrets.unlocked(task, request)
-        secrets.check_argv(request.argv, self.secrets)
-        secrets.check_files(prepared, self.secrets)
+        self.secrets: list[Secret] = []
+        if task.services.credentials:
+            from capwrap.supervisor import secrets
+
+            self.secrets = secrets.unlocked(task, request)
+            secrets.check_argv(request.argv, self.secrets)
+            secrets.check_files(prepared, self.secrets)
         needs = [*(need for state in task.states.values() for need in state.needs), *task.gate.expand]
         connects = [need for need in needs if need.action == "connect"]
         self._resources = [need.resource for need in connects]
@@ -61,14 +66,21 @@ class Network:
             for name, value in inside.environment((), self.trusts).items()
             if name not in self._task.services.assigned
         }
+        if not (self.secrets or self._task.services.credentials):
+            return {**env, **own}
+        from capwrap.supervisor import secrets
+
         return secrets.scrubbed({**env, **own}, self._task, self.secrets)
 
     def mints(self) -> Iterator[Entry]:
         for secret in self.secrets:
             yield "mint", {"credential": secret.name, "hosts": list(secret.credential.headers)}
 
-    def start(self, books: Books, namespace: Namespace) -> Iterator[str]:
+    def start(self, books: Books, namespace: "Namespace") -> Iterator[str]:
         """Yields what the operator must be told."""
+        from capwrap.brokers.net.broker import NetworkBroker
+        from capwrap.supervisor.net_authority import NetAuthority
+
         self._broker = NetworkBroker(NetAuthority(books, self.outside.credentials), self.outside, namespace)
         if not self._shares_loopback:
             self._broker.start(dict.fromkeys(self._resources))
@@ -84,7 +96,7 @@ class Network:
             self._broker.open(resource)
 
     @property
-    def broker(self) -> NetworkBroker:
+    def broker(self) -> "NetworkBroker":
         assert self._broker, "it has not been started"
         return self._broker
 

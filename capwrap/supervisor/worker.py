@@ -1,6 +1,7 @@
 """One principal in one sandbox: the agent, a sub-agent, a peer or an MCP server. Main thread only."""
 
 import _thread
+import errno
 import os
 
 from capwrap.audit.ledger import Entry, Ledger
@@ -12,6 +13,7 @@ from capwrap.authority.lifecycle import Standing
 from capwrap.authority.mediator import Mediator
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import CONTROL_SOCKET, WORKER
+from capwrap.bundles import preload
 from capwrap.kernel import events
 from capwrap.sandbox.enforcement import LANDLOCK
 from capwrap.sandbox.layout import EMPTY, Plan
@@ -20,7 +22,6 @@ from capwrap.sandbox.plan import plan, private_places
 from capwrap.sandbox.sandbox import Sandbox
 from capwrap.supervisor import command, harnessing
 from capwrap.supervisor.books import Above, Books
-from capwrap.supervisor.furnishing import furnish
 from capwrap.supervisor.homes import StoredHome
 from capwrap.supervisor.network import Network
 from capwrap.supervisor.opening import what_runs
@@ -36,6 +37,13 @@ if TYPE_CHECKING:
     from capwrap.supervisor.supervisor import Supervisor
 
 Ended = dict[str, Any]  # a process that a change had to end: its pid and name, and what it held
+# What no launch needs before its mounts are made, and so loads while the keeper makes them.
+LATER_MODULES = (
+    "capwrap.brokers.net.broker",
+    "capwrap.profile.git_changes",
+    "capwrap.supervisor.furnishing",
+    "capwrap.supervisor.net_authority",
+)
 
 
 class Worker:
@@ -119,12 +127,13 @@ class Worker:
         if self.supervisor.memory:
             self.supervisor.memory.cover(self.sandbox.pid)
         command.check_permitted(prepared, launch.argv, self.books)
+        from capwrap.supervisor.furnishing import furnish
+
         furnish(prepared.task, self._plan, namespace, self.network.secrets, self._home_files())
         for line in (*remarks, *launch.notes, *self.network.start(self.books, namespace)):
             self.owner.say(line)
-        if CONTROL_SOCKET in self._plan.mounts:
-            self._listener = namespace.unix_listener(CONTROL_SOCKET)
-            self.supervisor.listen(self._listener, self)
+        if prepared.task.tier == LANDLOCK:  # there, asking for the socket is what makes it
+            self._listen()
         env = self.network.environment({**prepared.task.env, **launch.env}) | {"CAPWRAP_SESSION": self.id}
         built, brokers = self._command(env), self._brokers()
         start = (brokers or self.sandbox).start
@@ -134,8 +143,20 @@ class Worker:
             watching = Watching(self, brokers.dispatcher if brokers else None)
             start = start if brokers else watching.start
         command.check_started(prepared, start(built, self.owner.stdio))
+        self._listen()
         self.supervisor.loop.add(self.sandbox.fileno(), self.hear)
         self._await_lapse(prepared.began)
+
+    def _listen(self) -> None:
+        """A socket that is mounted has been listening since, so an early call has only had to wait."""
+        if CONTROL_SOCKET in self._plan.mounts and self._listener < 0:
+            try:
+                self._listener = self.sandbox.namespace.unix_listener(CONTROL_SOCKET)
+            except OSError as error:
+                if error.errno != errno.ESHUTDOWN:  # which means that the command has ended already
+                    raise
+            else:
+                self.supervisor.listen(self._listener, self)
 
     def private_places(self) -> dict[str, str]:
         """The private resource at each path inside."""
@@ -193,6 +214,7 @@ class Worker:
             )
             if self._plan is EMPTY:  # nothing runs yet, so the mounts can be made while the set is recorded
                 self._begin(planned)
+                preload("later", *LATER_MODULES)
             books.replace(after, cause)
             try:
                 self._rejudge()

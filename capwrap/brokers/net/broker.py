@@ -12,9 +12,9 @@ from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import TYPE_CHECKING, Callable, Iterable
 from capwrap.brokers.net import problems, sockets
 from capwrap.brokers.net.contract import Authority, Limits, Namespace
-from capwrap.brokers.net.inside import PROXY_ADDRESS, RESOLVER_ADDRESS
+from capwrap.brokers.net.inside import PROXY_ADDRESS, RESOLVER_ADDRESS, assign_addresses
 from capwrap.brokers.net.listeners import Listeners
-from capwrap.brokers.net.names import Names, UnboundNames, assign_addresses
+from capwrap.brokers.net.names import Names, UnboundNames
 from capwrap.brokers.net.outside import Outside
 
 if TYPE_CHECKING:

@@ -4,9 +4,13 @@ All of it can be worked out before the sandbox is forked. The one thing that can
 files, comes from `Outside.trust_files`.
 """
 
-from capwrap.authority.hints import Iterable
-from capwrap.brokers.net.credentials import Credential
-from capwrap.brokers.net.names import assign_addresses
+import _socket
+
+from capwrap.authority import hosts
+from capwrap.authority.hints import TYPE_CHECKING, Iterable
+
+if TYPE_CHECKING:
+    from capwrap.brokers.net.credentials import Credential
 
 # Below the ephemeral range, and not a port that development servers favour.
 PROXY_ADDRESS = ("127.0.0.1", 28391)
@@ -15,6 +19,7 @@ CA_BUNDLE_PATH = "/run/capwrap/ca-bundle.pem"
 # Without the system's authorities, which Node would parse at each start.
 ADDED_CA_PATH = "/run/capwrap/ca.pem"
 
+_FIRST_ADDRESS = 0x7F400001
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
 _CA_VARIABLES = (
     "SSL_CERT_FILE",
@@ -29,7 +34,7 @@ _CA_VARIABLES = (
 
 
 def environment(
-    credentials: Iterable[Credential] = (),
+    credentials: "Iterable[Credential]" = (),
     trust: bool = False,
     proxy: tuple[str, int] = PROXY_ADDRESS,
 ) -> dict[str, str]:
@@ -55,3 +60,14 @@ def files(resources: Iterable[str], hostname: str = "") -> dict[str, str]:
         # Without ndots, glibc would ask once for the name as it is and once more for the search.
         "/etc/resolv.conf": f"nameserver {RESOLVER_ADDRESS[0]}\nsearch .\noptions ndots:15\n",
     }
+
+
+def assign_addresses(resources: Iterable[str]) -> dict[str, str]:
+    """The address of each exact name. Pure, so a hosts file can be written before there is a broker."""
+    named = {hosts.split(resource)[0] for resource in resources if not resource.startswith(("/", "*"))}
+    names = sorted(name for name in named if name != "localhost" and not hosts.is_address(name))
+    return {name: nth_address(index) for index, name in enumerate(names)}
+
+
+def nth_address(index: int) -> str:
+    return _socket.inet_ntoa((_FIRST_ADDRESS + index).to_bytes(4))

@@ -14,21 +14,10 @@ import errno
 
 from capwrap.authority import hosts
 from capwrap.authority.hints import Callable, Iterable
+from capwrap.brokers.net.inside import nth_address
 from capwrap.brokers.net.problems import cannot_listen
 
-_FIRST_ADDRESS = 0x7F400001
 Listen = Callable[[tuple[str, int], str], _socket.socket]
-
-
-def assign_addresses(resources: Iterable[str]) -> dict[str, str]:
-    """The address of each exact name. Pure, so a hosts file can be written before there is a broker."""
-    named = {hosts.split(resource)[0] for resource in resources if not resource.startswith(("/", "*"))}
-    names = sorted(name for name in named if name != "localhost" and not hosts.is_address(name))
-    return {name: _address(index) for index, name in enumerate(names)}
-
-
-def _address(index: int) -> str:
-    return _socket.inet_ntoa((_FIRST_ADDRESS + index).to_bytes(4))
 
 
 class Names:
@@ -81,7 +70,7 @@ class Names:
             return self._fixed[host]
         address = self._learnt.pop(host, None)
         if address is None:
-            address = _address(self._assigned)
+            address = nth_address(self._assigned)
             self._assigned += 1
         self._learnt[host] = address
         if len(self._learnt) > self._most:

@@ -10,11 +10,11 @@ import _thread
 from capwrap.authority import hosts
 from capwrap.authority.hints import TYPE_CHECKING, Callable, Iterable, Mapping, NamedTuple, Sequence
 from capwrap.brokers.net import inside
-from capwrap.brokers.net.credentials import Credential, Secret, unlock
 from capwrap.brokers.net.trust import Trust
 
 if TYPE_CHECKING:
     from capwrap.brokers.net.ca import SessionCA
+    from capwrap.brokers.net.credentials import Credential, Secret
 
 
 def _resolve(name: str) -> Sequence[str]:
@@ -37,21 +37,25 @@ class Outside:
         self,
         environ: Mapping[str, str],
         cwd: str,
-        credentials: Iterable[Credential] = (),
+        credentials: "Iterable[Credential]" = (),
         mappings: Mapping[str, str] | None = None,
         network: Network = _REAL_NETWORK,
     ) -> None:
         """`environ` and `cwd` are the operator's, and `mappings` is `[hosts]`, in canonical form."""
         self.environ, self.network = dict(environ), network
         self.trust = Trust(environ, cwd)
-        self._secrets = [secret for each in credentials if (secret := unlock(each, environ, cwd))]
+        self._secrets: list[Secret] = []
+        for each in credentials:
+            from capwrap.brokers.net.credentials import unlock
+
+            self._secrets += filter(None, [unlock(each, environ, cwd)])
         self.credentials = [secret.credential for secret in self._secrets]
         self.private: set[str] = set()
         self._mappings = dict(mappings or {})
         self._ca: SessionCA | None = None
         self._lock = _thread.allocate_lock()
 
-    def adopt(self, secrets: Iterable[Secret], private: Iterable[str], ca_files: Iterable[str]) -> None:
+    def adopt(self, secrets: "Iterable[Secret]", private: Iterable[str], ca_files: Iterable[str]) -> None:
         """Add secrets that are already unlocked, hosts that may have private addresses, and authorities."""
         self._secrets += secrets
         self.credentials = [secret.credential for secret in self._secrets]
@@ -71,7 +75,7 @@ class Outside:
             self._ca = self._ca or SessionCA()
             return self._ca
 
-    def secrets_for(self, resource: str) -> list[Secret]:
+    def secrets_for(self, resource: str) -> "list[Secret]":
         return [secret for secret in self._secrets if secret.header_for(resource)]
 
     def mapped(self, resource: str) -> str | None:

@@ -9,7 +9,6 @@ import os
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import TYPE_CHECKING, Mapping
-from capwrap.brokers.net.problems import cause
 
 if TYPE_CHECKING:
     import ssl
@@ -71,7 +70,7 @@ def _certificates(path: str) -> str:
         with open(path, "rb") as file:
             blocks = file.read().decode("ascii", "ignore").split(_BEGIN)[1:]
     except OSError as error:
-        raise CapwrapError(f"cannot read the CA file {path}: {cause(error)}") from None
+        raise CapwrapError(f"cannot read the CA file {path}: {error.strerror}") from None
     if not blocks:
         raise CapwrapError(f"the CA file {path} holds no PEM certificate")
     return "".join(f"{_BEGIN}{block.partition(_END)[0]}{_END}\n" for block in blocks)

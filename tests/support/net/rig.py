@@ -11,7 +11,7 @@ from typing import NamedTuple
 from capwrap.brokers.net import inside
 from capwrap.brokers.net.broker import NetworkBroker
 from capwrap.brokers.net.contract import Limits
-from capwrap.brokers.net.names import assign_addresses
+from capwrap.brokers.net.inside import assign_addresses
 from capwrap.brokers.net.outside import Network, Outside
 from tests.support.net.namespace import Namespace
 from tests.support.net.table import TableAuthority
