@@ -20,11 +20,6 @@ _KEY = MAGIC_NUMBER + os.fsencode(_FOLDER) + b"\0"  # each code object holds its
 _PACKAGE = "/__init__.py"
 
 
-class _Spec(ModuleSpec):
-    has_location = True
-    _initializing = False  # every `import` of the module looks for this, and a miss is slow
-
-
 def preload(bundle: str, *names: str) -> None:
     """Import these modules ahead of their `import` statements, while no other thread imports any.
 
@@ -34,16 +29,17 @@ def preload(bundle: str, *names: str) -> None:
         return
     path = f"{_FOLDER}/__pycache__/{bundle}.bundle.{sys.implementation.cache_tag}.pyc"
     modules = _read(path)
+    bundled = {name for name, _, _ in modules}
+    others = sys.modules.keys() - bundled
     for name, source, code in modules:
         if name not in sys.modules:
             _run(name, source, code)
-    present = set(sys.modules)
     for name in names:
         __import__(name)
-    if len(sys.modules) > len(present) and not sys.dont_write_bytecode:
-        others = present - {name for name, _, _ in modules}
-        # `sys.modules` is in the order in which imports finished, so each comes after those that it needs.
-        _write(path, [name for name in sys.modules if name.startswith("capwrap.") and name not in others])
+    # `sys.modules` is in the order in which imports finished, so each comes after those that it needs.
+    needed = [name for name in sys.modules if name not in others and name.startswith("capwrap.")]
+    if len(needed) > len(bundled) and not sys.dont_write_bytecode:
+        _write(path, needed)
 
 
 def _stamp(source: str) -> tuple[int, int]:
@@ -93,7 +89,9 @@ def _run(name: str, source: str, code: "CodeType") -> None:
     if above not in sys.modules:
         __import__(above)
     module, loader = type(sys)(name), SourceFileLoader(name, source)
-    spec = module.__spec__ = _Spec(name, loader, origin=source)
+    spec = module.__spec__ = ModuleSpec(name, loader, origin=source)
+    # Every `import` of the module looks for the second of these, and a miss is slow.
+    spec.has_location, spec._initializing = True, False  # type: ignore[attr-defined]
     module.__file__, module.__loader__, module.__package__ = source, loader, above
     if source.endswith(_PACKAGE):
         module.__path__ = spec.submodule_search_locations = [source.removesuffix(_PACKAGE)]

@@ -28,7 +28,8 @@ def load_landlocked_filters(cache: str, machine: str, landlock_abi: int) -> list
 
 
 def _cached(cache: str, key: bytes, compile_all: Callable[[], list[bytes]]) -> list[str]:
-    path = f"{cache}/seccomp-{digest_bytes(key)[-32:]}"
+    key = digest_bytes(key).encode()
+    path = f"{cache}/seccomp-{key[-32:].decode()}"
     try:
         with open(path, "rb") as file:
             checksum, _, text = file.read().partition(b"\n")

@@ -16,6 +16,7 @@ from capwrap.sandbox.freezer import Freezer
 from capwrap.sandbox.link import Confinement, Link, describe
 from capwrap.sandbox.starter import Starter
 
+_ANY_KIND_OF_CHILD = 0x40000000  # __WALL
 # A stop signal discards a pending SIGCONT, and the reverse. Passing on the earlier would undo the later.
 _STOPS: set[int] = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 _DISCARDED_BY = {signal.SIGCONT: _STOPS, **{number: {signal.SIGCONT} for number in _STOPS}}
@@ -37,11 +38,21 @@ def main(keeper: Link) -> NoReturn:
             starter = Starter(keeper.receive)  # until it reports, the keeper's messages are its own
             keeper.send("done")
             keeper.send("done", {"errno": starter.exec_error()})
-            keeper.send("exited", {"code": tend(keeper, starter.pid, children)})
+            code = tend(keeper, starter.pid, children)
+            keeper.send("exited", {"code": code, "alone": _is_alone()})
     except BaseException as error:
         keeper.send("failed", {"message": describe(error)})
     finally:
         os._exit(0)
+
+
+def _is_alone() -> bool:
+    """Every other process in a pid namespace that nobody can enter is a descendant of its init."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT | _ANY_KIND_OF_CHILD)
+    except ChildProcessError:
+        return True
+    return False
 
 
 def _new_proc() -> int:

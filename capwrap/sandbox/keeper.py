@@ -53,15 +53,23 @@ def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoR
     except BaseException as error:
         last_words = "failed", {"message": describe(error)}
     try:
-        if init_pid:  # once init is reaped, the kernel has ended every process in its namespace
-            os.kill(init_pid, signal.SIGKILL)
-            os.waitpid(init_pid, 0)
+        is_alone = last_words[1].get("alone")  # then only init is left, and the news need not wait for it
+        if init_pid and not is_alone:
+            _end(init_pid)
         if last_words[1].get("expired"):
             os.kill(os.getppid(), signal.SIGCONT)
         news.send(wait=True)
         supervisor.send(*last_words)
+        if is_alone:
+            _end(init_pid)
     finally:
         os._exit(0)
+
+
+def _end(init_pid: int) -> None:
+    """Once init is reaped, the kernel has ended every process in its namespace."""
+    os.kill(init_pid, signal.SIGKILL)
+    os.waitpid(init_pid, 0)
 
 
 def _enter_namespaces() -> None:

@@ -82,8 +82,12 @@ def write_file(base: int, path: str, text: str) -> None:
         fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode, dir_fd=parent)
     finally:
         os.close(parent)
-    with open(fd, "wb") as file:
-        file.write(os.fsencode(text))
+    try:
+        data = os.fsencode(text)
+        while data:
+            data = data[os.write(fd, data) :]
+    finally:
+        os.close(fd)
 
 
 def _make_folder(parent: int, name: str, mode: int) -> None:

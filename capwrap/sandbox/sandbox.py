@@ -75,7 +75,7 @@ class Sandbox:
         """
         self._link, keepers_end = to_keeper
         self.backlog: list[Event] = []  # events that arrived while a reply was awaited
-        self.is_empty = False  # the keeper has reaped init, and is on its way out
+        self.is_empty = False  # nothing confined is left, and the keeper is on its way out
         self._init, self.init_pid = -1, 0  # a pidfd, and the pid
         self.pid = spawn([keepers_end, for_brokers[1], *to_init]) if spawn else os.fork()
         if self.pid == 0:

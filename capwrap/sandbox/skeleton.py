@@ -8,6 +8,7 @@ import errno
 import os
 import stat
 
+from capwrap.authority.hints import Callable
 from capwrap.authority.resources import lineage, parent
 from capwrap.kernel import mounts
 from capwrap.sandbox import nodes
@@ -19,25 +20,17 @@ class Skeleton:
     def __init__(self, attic: Attic) -> None:
         self._attic, self._root = attic, attic.skeleton
         self._stored: dict[str, str] = {}  # where each folder waits, by its path
-        self._last_folder = ""  # one that is known to be there, with no symlink on the way
+        self._plain: set[str] = set()  # folders that are known to be there, and all above them
 
     def make_mount_point(self, path: str, folder: bool) -> None:
-        """Only the keeper writes here and mounts come in order, so most need no walk from the root."""
-        if (above := parent(path)) == self._last_folder:
-            try:
-                if folder:
-                    os.mkdir(path[1:], 0o755, dir_fd=self._root)
-                else:
-                    os.mknod(path[1:], stat.S_IFREG, dir_fd=self._root)
-                return
-            except OSError:  # something is there already
-                pass
-        nodes.make_mount_point(self._root, path, folder, 0o755)
-        self._last_folder = above
+        if not self._makes(path, os.mkdir if folder else os.mknod, 0o755 if folder else stat.S_IFREG):
+            nodes.make_mount_point(self._root, path, folder, 0o755)
 
     def make_link(self, path: str, target: str) -> None:
-        self._last_folder = ""
-        nodes.make_link(self._root, path, target)
+        if path in self._plain:
+            self._plain.clear()
+        if not self._makes(path, lambda name, dir_fd: os.symlink(target, name, dir_fd=dir_fd)):
+            nodes.make_link(self._root, path, target)
 
     def spare(self, path: str) -> int:
         """Open the folder that will be at `path` whenever the skeleton has one there."""
@@ -69,6 +62,18 @@ class Skeleton:
         for path, text in new.files.items():
             if old.files.get(path) != text:
                 nodes.write_file(self._root, path, text)
+
+    def _makes(self, path: str, make: Callable[..., None], *arguments: int) -> bool:
+        """Whether one call did it. Only the keeper writes here, so a folder that it saw is no symlink."""
+        if (above := parent(path)) not in self._plain:
+            os.close(nodes.make_folders(self._root, above))
+            self._plain.update(lineage(above))
+        try:
+            make(path[1:], *arguments, dir_fd=self._root)
+        except OSError:  # something is in the way, or a folder has been taken out
+            self._plain.clear()
+            return False
+        return True
 
     def _is_folder(self, path: str) -> bool:
         try:

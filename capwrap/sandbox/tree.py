@@ -76,8 +76,8 @@ class Tree:
 
     def add(self, wanted: list[Mount], carried: Mapping[str, str], rooms: dict[str, str]) -> None:
         """Attach mounts, parents first. A tree with children is built in the attic, then moved in whole."""
-        paths = {mount.path for mount in wanted}
-        parents = {self.plan.outer(mount.path).path for mount in wanted}
+        outers = {mount.path: self.plan.outer(mount.path) for mount in wanted}
+        parents = {above.path for above in outers.values()}
         staged: dict[str, int] = {}
         absent: set[str] = set()
         for mount, source in self._sources.of(wanted, self.plan, carried):
@@ -86,10 +86,10 @@ class Tree:
                 continue
             if rooms and mount.folder and (room := rooms.pop(unannexed(mount.path), None)):
                 self._attic.take_over(room, source)
-            if mount.path in parents and self.plan.outer(mount.path).path not in paths:
+            if mount.path in parents and outers[mount.path].path not in outers:
                 self._attic.keep(source, mount.folder)
                 staged[mount.path] = os.dup(source)
-            elif top := nearest(mount.path, staged):
+            elif staged and (top := nearest(mount.path, staged)):
                 self._attach(mount, source, staged[top], top)
             else:
                 self._attach(mount, source, self._attic.root, "")

@@ -4,7 +4,7 @@ import os
 import time
 
 from capwrap.authority.hints import Iterator
-from capwrap.profile import matching
+from capwrap.profile import git_changes, matching
 from capwrap.profile.survey import Survey
 from capwrap.profile.task import Task
 from capwrap.sandbox.enforcement import LANDLOCK
@@ -29,8 +29,6 @@ class Aftermath:
                     covered.add(path)
                     yield path, f"appeared during the session, where {rule.origin} could not cover it"
         if task.git_paths is not None:
-            from capwrap.profile import git_changes
-
             watched = list(task.git_paths)
             if task.tier == LANDLOCK:  # its guards stop nothing in a writable folder
                 covered -= {rule.resource for rule in task.start.forbids if rule.guard}

@@ -4,15 +4,17 @@ import errno
 import os
 
 from capwrap.authority.errors import NotFound, NotPermitted
-from capwrap.authority.hints import Sequence
+from capwrap.authority.hints import TYPE_CHECKING, Sequence
 from capwrap.profile.installation import INSIDE_COMMAND
 from capwrap.sandbox.enforcement import LANDLOCK
 from capwrap.sandbox.filters import load_filters, load_landlocked_filters
 from capwrap.sandbox.layout import Plan
 from capwrap.sandbox.link import Command, Confinement
-from capwrap.supervisor.books import Books
 from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.prepare import Prepared
+
+if TYPE_CHECKING:
+    from capwrap.supervisor.books import Books
 
 _FIRST_HANDLE = 3
 
@@ -54,7 +56,7 @@ def check_found(prepared: Prepared) -> None:
         raise NotFound(f"{name}: {'no such file' if '/' in name else 'command not found'}")
 
 
-def check_permitted(prepared: Prepared, argv: Sequence[str], books: Books) -> None:
+def check_permitted(prepared: Prepared, argv: Sequence[str], books: "Books") -> None:
     if prepared.task.program == INSIDE_COMMAND:
         return
     name, path = prepared.request.argv[0], os.path.realpath(prepared.task.program or "")

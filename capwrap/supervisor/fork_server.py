@@ -14,11 +14,10 @@ from capwrap.kernel import signals as signal
 from capwrap.profile import loader
 from capwrap.profile.options import Options
 from capwrap.sandbox.sandbox import Sandbox
-from capwrap.supervisor.lifetime import conduct
+from capwrap.supervisor.lifetime import LATER_MODULES, conduct
 from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.spare import await_session
 from capwrap.supervisor.supervisor import Supervisor
-from capwrap.supervisor.worker import LATER_MODULES
 from capwrap.wire import messages
 from capwrap.wire.channel import Channel
 

@@ -4,18 +4,27 @@ import os
 
 from capwrap.authority.errors import REFUSED, CapwrapError
 from capwrap.authority.hints import TYPE_CHECKING, Mapping, Sequence
+from capwrap.bundles import preload
 from capwrap.profile.options import Options, is_ambient
 from capwrap.profile.task import Request
 from capwrap.sandbox.enforcement import LANDLOCK
 from capwrap.sandbox.link import describe
 from capwrap.sandbox.sandbox import Sandbox
+from capwrap.supervisor.groundwork import first_groundwork
 from capwrap.supervisor.owner import Owner
-from capwrap.supervisor.prepare import current_workspace, prepare, store_of
+from capwrap.supervisor.prepare import Prepared, current_workspace, prepare, store_of
 from capwrap.supervisor.result import Outcome, ResultFile
-from capwrap.supervisor.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from capwrap.supervisor.ambient import Unconfined
+    from capwrap.supervisor.supervisor import Supervisor
+
+# What a launch needs only once its mounts are under way.
+LATER_MODULES = (
+    "capwrap.supervisor.supervisor",
+    "capwrap.supervisor.net_authority",
+    "capwrap.brokers.net.broker",
+)
 
 
 def conduct(
@@ -35,11 +44,12 @@ def conduct(
         else:
             prepared = prepare(request, hindrance=sandbox.hindrance)
             if prepared.enforcement.tier == LANDLOCK:  # the first was forked before any profile was read
+                preload("nursery", "capwrap.supervisor.nursery", "capwrap.sandbox.landlocked.sandbox")
                 from capwrap.supervisor.nursery import spawn_sandbox
 
                 sandbox.close()
                 sandbox = spawn_sandbox(prepared)
-            supervisor = Supervisor(sandbox, prepared, owner)
+            supervisor = _supervisor(sandbox, prepared, owner)
         supervisor.launch()
         outcome = Outcome(supervisor.wait())
     except Exception as error:
@@ -57,3 +67,13 @@ def conduct(
     except CapwrapError as error:
         return outcome._replace(exit_code=REFUSED, error=str(error))
     return outcome
+
+
+def _supervisor(sandbox: Sandbox, prepared: Prepared, owner: Owner) -> "Supervisor":
+    ground = first_groundwork(sandbox, prepared, owner)
+    preload("supervisor", *LATER_MODULES)
+    if prepared.task.tier == LANDLOCK:
+        preload("landlocked", "capwrap.supervisor.landlocked", "capwrap.kernel.gaps")
+    from capwrap.supervisor.supervisor import Supervisor
+
+    return Supervisor(ground)

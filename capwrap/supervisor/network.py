@@ -2,20 +2,20 @@
 
 import os
 
-from capwrap.audit.ledger import Entry
 from capwrap.authority.hints import TYPE_CHECKING, Iterator, Mapping
 from capwrap.brokers.net import inside
 from capwrap.brokers.net.outside import Outside
 from capwrap.profile.options import published
 from capwrap.profile.task import Task
 from capwrap.sandbox.enforcement import LANDLOCK
-from capwrap.supervisor.books import Books
 from capwrap.supervisor.prepare import Prepared
 
 if TYPE_CHECKING:
+    from capwrap.audit.ledger import Entry
     from capwrap.brokers.net.broker import NetworkBroker
     from capwrap.brokers.net.contract import Namespace
     from capwrap.brokers.net.credentials import Secret
+    from capwrap.supervisor.books import Books
 
 
 class Network:
@@ -72,11 +72,11 @@ class Network:
 
         return secrets.scrubbed({**env, **own}, self._task, self.secrets)
 
-    def mints(self) -> Iterator[Entry]:
+    def mints(self) -> "Iterator[Entry]":
         for secret in self.secrets:
             yield "mint", {"credential": secret.name, "hosts": list(secret.credential.headers)}
 
-    def start(self, books: Books, namespace: "Namespace") -> Iterator[str]:
+    def start(self, books: "Books", namespace: "Namespace") -> Iterator[str]:
         """Yields what the operator must be told."""
         from capwrap.brokers.net.broker import NetworkBroker
         from capwrap.supervisor.net_authority import NetAuthority

@@ -13,6 +13,7 @@ from capwrap.authority.resources import TOOL, WORKER
 from capwrap.profile.task import SERVER, Task
 from capwrap.supervisor import command, subagents
 from capwrap.supervisor.books import Above
+from capwrap.supervisor.groundwork import Groundwork
 from capwrap.supervisor.network import Network
 from capwrap.supervisor.nursery import spawn_sandbox
 from capwrap.supervisor.owner import Owner
@@ -91,9 +92,8 @@ def start(
             raise CapwrapError("the session has ended")
         if bound:
             _check_room(caller)
-        worker = worker_class(prepared)(
-            supervisor, sandbox, prepared, owner, network.for_another(task), taint, caller, bound
-        )
+        ground = Groundwork(sandbox, prepared, owner, network.for_another(task))
+        worker = worker_class(prepared)(supervisor, ground, taint, caller, bound)
         worker.open_books(caller.books.ledger.branch(new_session_id(), task.start.name))
         role = "server" if not bound else "peer" if bound[1] else "sub-agent"
         if not bound:

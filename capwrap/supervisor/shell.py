@@ -27,7 +27,7 @@ def run(options: Options, argv: Sequence[str], then: "Callable[[Outcome], None] 
     os.close(fd)
     # First, so that the namespaces are made while the rest is imported, and the keeper never sees a secret.
     sandbox = fork_sandbox()
-    preload("supervisor", "capwrap.supervisor.lifetime")
+    preload("groundwork", "capwrap.supervisor.lifetime")
     from capwrap.supervisor.lifetime import conduct
 
     os.umask(umask := os.umask(0))

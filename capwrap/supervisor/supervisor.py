@@ -9,15 +9,13 @@ from capwrap.audit.store import new_session_id
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import TYPE_CHECKING, Iterator
 from capwrap.authority.mediator import Mediator
-from capwrap.sandbox.sandbox import Sandbox
-from capwrap.supervisor import command
 from capwrap.supervisor.aftermath import Aftermath
 from capwrap.supervisor.creations import Creations
+from capwrap.supervisor.groundwork import Groundwork
 from capwrap.supervisor.loop import Loop
 from capwrap.supervisor.network import Network
 from capwrap.supervisor.opening import ledger_path
-from capwrap.supervisor.owner import Owner
-from capwrap.supervisor.prepare import Prepared, settle, warnings
+from capwrap.supervisor.prepare import settle, warnings
 from capwrap.supervisor.result import Outcome
 from capwrap.supervisor.taint import Taint, TaskLabels
 from capwrap.supervisor.worker import Worker, worker_class
@@ -29,8 +27,9 @@ if TYPE_CHECKING:
 
 
 class Supervisor:
-    def __init__(self, sandbox: Sandbox, prepared: Prepared, owner: Owner) -> None:
+    def __init__(self, ground: Groundwork) -> None:
         """Settle all that can be refused, and read every secret, before the session leaves any trace."""
+        prepared, owner = ground.prepared, ground.owner
         self.prepared, self.owner, self.session, self.loop = prepared, owner, new_session_id(), Loop()
         self.address = addresses.address(prepared.store.root, self.session)
         self.workers: dict[str, Worker] = {}  # those that run, by their session's id
@@ -38,17 +37,13 @@ class Supervisor:
         self._aftermath: Aftermath | None = None
         self._desks: Desks | None = None
         self.memory: MemoryLimit | None = None
-        if prepared.request.options.strict and (guards := prepared.enforcement.unenforced_guards):
-            raise CapwrapError(f"--strict: not enforced: {'; '.join(guards)}")
-        command.check_found(prepared)
-        network = Network(prepared)
         self.networks = {
             name: Network(settle(task, prepared.store, prepared.boot_offset))
             for name, task in prepared.task.companions.items()
         }
         self.labels = TaskLabels(prepared.store.root, prepared.task.start.task_id)
         taint = Taint(prepared.task.sources, self.labels)
-        self.root: Worker = worker_class(prepared)(self, sandbox, prepared, owner, network, taint)
+        self.root: Worker = worker_class(prepared)(self, ground, taint)
         owner.attach(self)
         self.ledger = self._open_ledger()
         self.root.open_books(self.ledger)

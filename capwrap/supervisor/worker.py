@@ -13,19 +13,16 @@ from capwrap.authority.lifecycle import Standing
 from capwrap.authority.mediator import Mediator
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import CONTROL_SOCKET, WORKER
-from capwrap.bundles import preload
 from capwrap.kernel import events
 from capwrap.sandbox.enforcement import LANDLOCK
 from capwrap.sandbox.layout import EMPTY, Plan
 from capwrap.sandbox.link import Command, describe
 from capwrap.sandbox.plan import plan, private_places
-from capwrap.sandbox.sandbox import Sandbox
-from capwrap.supervisor import command, harnessing
+from capwrap.supervisor import command
 from capwrap.supervisor.books import Above, Books
-from capwrap.supervisor.homes import StoredHome
-from capwrap.supervisor.network import Network
+from capwrap.supervisor.furnishing import furnish
+from capwrap.supervisor.groundwork import Groundwork
 from capwrap.supervisor.opening import what_runs
-from capwrap.supervisor.owner import Owner
 from capwrap.supervisor.prepare import Prepared
 from capwrap.supervisor.taint import Taint
 
@@ -37,13 +34,6 @@ if TYPE_CHECKING:
     from capwrap.supervisor.supervisor import Supervisor
 
 Ended = dict[str, Any]  # a process that a change had to end: its pid and name, and what it held
-# What no launch needs before its mounts are made, and so loads while the keeper makes them.
-LATER_MODULES = (
-    "capwrap.brokers.net.broker",
-    "capwrap.profile.git_changes",
-    "capwrap.supervisor.furnishing",
-    "capwrap.supervisor.net_authority",
-)
 
 
 class Worker:
@@ -52,21 +42,17 @@ class Worker:
     def __init__(
         self,
         supervisor: "Supervisor",
-        sandbox: Sandbox,
-        prepared: Prepared,
-        owner: Owner,
-        network: Network,
+        ground: Groundwork,
         taint: Taint,
         caller: "Worker | None" = None,
         bound: "tuple[Worker, bool] | None" = None,
     ) -> None:
         """It lives no longer than `caller`. `bound` is whose set limits its own, and whether as a peer's."""
-        self.supervisor, self.sandbox, self.prepared, self.owner = supervisor, sandbox, prepared, owner
-        self.network, self.taint, self.caller, self.bound = network, taint, caller, bound
+        self.supervisor, self.taint, self.caller, self.bound = supervisor, taint, caller, bound
+        self.sandbox, self.owner, self.network = ground.sandbox, ground.owner, ground.network
+        self.prepared = prepared = ground.prepared
         self.standing = Standing(prepared.task.start, prepared.began, prepared.first.derivation.expiry)
-        self._launch = harnessing.launch_of(prepared)
-        files = {**prepared.task.host.files, **network.files(), **self._launch.files}
-        self.host = prepared.task.host._replace(files=files)
+        self._ground, self._launch, self.host = ground, ground.launch, ground.host
         self.exit_code: int | None = None
         self.error: str | None = None
         self.gone = _thread.allocate_lock()  # held until nothing of it is left
@@ -74,7 +60,6 @@ class Worker:
         self.gate: Gate | None = None
         self.mcp: Mcp | None = None
         self._execs: Execs | None = None
-        self._home: StoredHome | None = None
         self._plan, self._timer, self._listener = EMPTY, -1, -1
 
     @property
@@ -120,15 +105,12 @@ class Worker:
     def launch(self, remarks: Iterable[str] = ()) -> None:
         prepared, namespace, launch = self.prepared, self.sandbox.namespace, self._launch
         self.supervisor.workers[self.id] = self
-        if confinement := command.confinement(prepared, self.owner):
-            self.sandbox.confine(confinement)
-        self._home = StoredHome(self.host.home_store) if self.host.home_store else None
+        if not self._ground.under_way:
+            self._ground.lay()
         self.transition(self.derived(self.standing) if self.bound else prepared.first)
         if self.supervisor.memory:
             self.supervisor.memory.cover(self.sandbox.pid)
         command.check_permitted(prepared, launch.argv, self.books)
-        from capwrap.supervisor.furnishing import furnish
-
         furnish(prepared.task, self._plan, namespace, self.network.secrets, self._home_files())
         for line in (*remarks, *launch.notes, *self.network.start(self.books, namespace)):
             self.owner.say(line)
@@ -208,13 +190,11 @@ class Worker:
         books = self.books
         with books.lock:
             self.host = merged(self.host, self.bound[0].host, self.bound[1]) if self.bound else self.host
-            planned = self._planned(after)
+            under_way = self._ground.under_way if self._plan is EMPTY else None
+            planned = under_way or self._planned(after)
             self.taint.hold(
                 books.ledger, self.id, self.reach(books.mediator), self.reach(after), self.host.home_store
             )
-            if self._plan is EMPTY:  # nothing runs yet, so the mounts can be made while the set is recorded
-                self._begin(planned)
-                preload("later", *LATER_MODULES)
             books.replace(after, cause)
             try:
                 self._rejudge()
@@ -224,8 +204,8 @@ class Worker:
                     ended += [
                         {"pid": pid, "name": name, "held": name} for pid, name, _ in self._execs.rejudge()
                     ]
-                if self._plan not in (EMPTY, planned):
-                    self._begin(planned)
+                if planned != self._plan and not under_way:
+                    self._ground.begin(planned)
                 holders = self.sandbox.await_plan() if planned != self._plan else []
             except BaseException as error:  # the sandbox no longer matches the set
                 self._fail_unless_exited(describe(error))
@@ -234,11 +214,6 @@ class Worker:
             self.taint.settle(self.id)
             books.note(("ended", holder) for holder in holders)
             return ended + holders
-
-    def _begin(self, planned: Plan) -> None:
-        if self._home:
-            self._home.note(planned)
-        self.sandbox.begin(planned)
 
     def fail(self, reason: str) -> None:
         """From any thread: end it, as capwrap's own refusal."""
@@ -276,7 +251,7 @@ class Worker:
         self._halt()
         for worker in [each for each in workers.values() if each.caller is self]:
             worker.close(128 + 9)
-        for part in (self.gate, self.mcp, self.network, self._home):
+        for part in (self.gate, self.mcp, self.network, self._ground.home):
             if part:
                 part.close()
         for fd in (self._timer, self._listener):

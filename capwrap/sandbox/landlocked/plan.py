@@ -2,9 +2,8 @@
 at those paths. Links lie in the private home, or among capwrap's own files.
 """
 
-from collections.abc import Iterator, Sequence
-
 from capwrap.authority import resources
+from capwrap.authority.hints import Iterator, Sequence
 from capwrap.authority.host import Host, InsideCommand
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import nearest, parent, within

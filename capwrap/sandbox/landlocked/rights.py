@@ -4,9 +4,7 @@ A rule covers all that lies beneath it. So a forbidden path inside a tree is a h
 each of its neighbours. A new name gets no rule that way, so a tree that can be written can have no hole.
 """
 
-from collections.abc import Iterator, Sequence
-
-from capwrap.authority.hints import NamedTuple
+from capwrap.authority.hints import Iterator, NamedTuple, Sequence
 from capwrap.authority.host import Host
 from capwrap.authority.policy import Policy
 from capwrap.authority.resources import nearest, parent, split_handle

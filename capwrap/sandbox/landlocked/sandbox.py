@@ -1,9 +1,9 @@
 """A sandbox of this tier as its supervisor sees it."""
 
 import os
-from collections.abc import Callable
 
 from capwrap.authority.errors import CapwrapError
+from capwrap.authority.hints import Callable
 from capwrap.sandbox.landlocked import remains
 from capwrap.sandbox.link import Link
 from capwrap.sandbox.sandbox import Sandbox

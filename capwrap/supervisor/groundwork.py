@@ -1,0 +1,51 @@
+"""All that a worker's first mounts rest on besides its set.
+
+It needs little of the supervisor, so a task's first sandbox can be mounted while the rest of that is loaded.
+"""
+
+from capwrap.authority.errors import CapwrapError
+from capwrap.sandbox.enforcement import LANDLOCK
+from capwrap.sandbox.layout import Plan
+from capwrap.sandbox.plan import plan
+from capwrap.sandbox.sandbox import Sandbox
+from capwrap.supervisor import command, harnessing
+from capwrap.supervisor.homes import StoredHome
+from capwrap.supervisor.network import Network
+from capwrap.supervisor.owner import Owner
+from capwrap.supervisor.prepare import Prepared
+
+
+class Groundwork:
+    def __init__(self, sandbox: Sandbox, prepared: Prepared, owner: Owner, network: Network) -> None:
+        self.sandbox, self.prepared, self.owner, self.network = sandbox, prepared, owner, network
+        self.launch = harnessing.launch_of(prepared)
+        files = {**prepared.task.host.files, **network.files(), **self.launch.files}
+        self.host = prepared.task.host._replace(files=files)
+        self.home: StoredHome | None = None
+        self.under_way: Plan | None = None  # the first plan, once the keeper has it
+
+    def lay(self) -> None:
+        """This comes once, before the first plan."""
+        if confinement := command.confinement(self.prepared, self.owner):
+            self.sandbox.confine(confinement)
+        self.home = StoredHome(self.host.home_store) if self.host.home_store else None
+
+    def begin(self, planned: Plan) -> None:
+        if self.home:
+            self.home.note(planned)
+        self.sandbox.begin(planned)
+
+
+def first_groundwork(sandbox: Sandbox, prepared: Prepared, owner: Owner) -> Groundwork:
+    """For a task's first worker. Nothing runs in the mounts that this may begin until the set is recorded."""
+    if prepared.request.options.strict and (guards := prepared.enforcement.unenforced_guards):
+        raise CapwrapError(f"--strict: not enforced: {'; '.join(guards)}")
+    command.check_found(prepared)
+    ground, task = Groundwork(sandbox, prepared, owner, Network(prepared)), prepared.task
+    # A ledger at a path of the user's, a cgroup and a created path must each be there before the mounts.
+    creates = any(each.creations for each in (task, *task.companions.values()))
+    if not (task.tier == LANDLOCK or prepared.request.options.ledger or task.host.limits.memory or creates):
+        ground.lay()
+        ground.under_way = plan(prepared.ceiling, prepared.first.mounted, ground.host)
+        ground.begin(ground.under_way)
+    return ground
