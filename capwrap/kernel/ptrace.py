@@ -18,6 +18,10 @@ AUDIT_ARCH_X86_64 = 0xC000003E
 AUDIT_ARCH_AARCH64 = 0xC00000B7
 _WNOTHREAD = 0x20000000
 _WALL = 0x40000000
+_STOPPED = 0x7F
+
+Stop = tuple[int, int, int]
+RUNNING: Stop = (0, 0, 0)
 
 _SYSCALL_INFO = struct.Struct("4xIQQ")
 _ROOM = 1024  # below the stack pointer, for last words
@@ -34,16 +38,19 @@ def seize(tid: int) -> None:
         raise _failure("PTRACE_INTERRUPT")
 
 
-def await_stop() -> tuple[int, int, int] | None:
+def await_stop(options: int = 0) -> Stop | None:
     """The pid, event and signal of the stop of this thread's one tracee; None if it has died instead.
 
     A thread that calls execve takes over its process's pid, so the one that was seized cannot be waited for.
+    With WNOHANG the answer may be RUNNING.
     """
     try:
-        pid, status = os.waitpid(-1, _WALL | _WNOTHREAD)
+        pid, status = os.waitpid(-1, _WALL | _WNOTHREAD | options)
     except ChildProcessError:
         return None
-    return (pid, status >> 16, os.WSTOPSIG(status)) if os.WIFSTOPPED(status) else None
+    if not pid:
+        return RUNNING
+    return (pid, status >> 16, status >> 8 & 0xFF) if status & 0xFF == _STOPPED else None
 
 
 def detach(pid: int, signal: int = 0) -> None:

@@ -6,11 +6,12 @@ Nothing is decided at the notification, since another thread can still rewrite t
 import errno
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from capwrap.authority.errors import NOT_PERMITTED
 from capwrap.authority.text import inert
+from capwrap.brokers.exec import interval
 from capwrap.brokers.exec.tracee import Tracee
 from capwrap.brokers.notifications import Dispatcher
 from capwrap.kernel import ptrace
@@ -20,8 +21,8 @@ _LONGEST_MESSAGE = 1000
 
 
 class Judge(Protocol):
-    def prepare(self, tracee: Tracee) -> None:
-        """The kernel is loading the program."""
+    def chores(self, tracee: Tracee) -> Iterable[Callable[[], object]]:
+        """What would make `admit` quicker, if done while the kernel loads the program."""
 
     def admit(self, tracee: Tracee) -> str:
         """Resume a process that is at its exec stop, or say why it may not go on."""
@@ -46,13 +47,13 @@ class Stops:
         self._dispatcher.step_aside()
         tracee = Tracee(notification.tid)
         try:
-            self._judge.prepare(tracee)
             self._see_through(tracee, notification)
         finally:
             tracee.close()
 
     def _see_through(self, tracee: Tracee, notification: Notification) -> None:
-        while stop := ptrace.await_stop():
+        stop = interval.await_stop(self._judge.chores(tracee))
+        while stop:
             pid, event, number = stop
             try:
                 if event != ptrace.PTRACE_EVENT_EXEC:  # the execve failed; only a plain stop carries a signal
@@ -69,6 +70,7 @@ class Stops:
                     return
             except ProcessLookupError:  # killed, and its parent cannot reap it until this thread has
                 pass
+            stop = ptrace.await_stop()
 
 
 def _refuse(pid: int, refusal: str) -> bool:

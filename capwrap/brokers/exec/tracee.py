@@ -5,6 +5,7 @@ meanwhile. Each is read at the stop, and gives what is true then. A traced pid i
 """
 
 import os
+from contextlib import suppress
 
 from capwrap.brokers.exec import processes
 from capwrap.brokers.exec.processes import ENCODING, Process, contents
@@ -18,16 +19,20 @@ class Tracee:
         self._fds: list[int] = []
         self._is_open, self._stat = False, b""
 
-    def open_ahead(self, environ: bool, parent: bool) -> None:
-        """Raises nothing: what fails here is tried again at the stop."""
-        try:
+    def open_ahead(self) -> None:
+        """This and the next two raise nothing: what fails is tried again at the stop."""
+        with suppress(OSError):
             self._open_files()
-            if environ:  # it stays with the image that it was opened on, so it is only looked up
-                os.access("environ", os.F_OK, dir_fd=self._folder)
-            if parent:
+
+    def look_at_parent(self) -> None:
+        if self._is_open:
+            with suppress(OSError):
                 self.parent = processes.look(processes.parse(self.pid, contents(self._stat_file)).parent)
-        except OSError:
-            pass
+
+    def look_up_environ(self) -> None:
+        """Once open, that file stays with the image that it was opened on."""
+        if self._is_open:
+            os.access("environ", os.F_OK, dir_fd=self._folder)
 
     def become(self, pid: int) -> None:
         """A thread that is not its process's first has taken over the process's pid."""

@@ -5,7 +5,7 @@ script that it is to interpret. Each must be granted, unless the process is a he
 a granted call. No forbid may strike any of them, whoever started it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from capwrap.authority import exec_rules, git_calls, scopes
@@ -52,15 +52,21 @@ class Warden:
         self._loading = {f"{name}=" for name in _LOADING}
         self._runs = Runs()
         self._wants_environ = False
+        self._latest: Sequence[Request] = ()
         self._survey = Survey(authority.policy, places)
 
     def expect(self, env: Mapping[str, str]) -> None:
         """Take the first process's variables for the operator's own."""
         self._loading |= {f"{name}={env[name]}" for name in _LOADING if name in env}
 
-    def prepare(self, tracee: Tracee) -> None:
-        """Do while the kernel loads the program what would otherwise keep it waiting. It settles nothing."""
-        tracee.open_ahead(self._wants_environ, self._runs.has_heads)
+    def chores(self, tracee: Tracee) -> Iterator[Callable[[], object]]:
+        """What makes `admit` quicker, if done while the kernel loads the program. None grants anything."""
+        yield tracee.open_ahead
+        if self._runs.has_heads:
+            yield tracee.look_at_parent
+        if self._wants_environ:
+            yield tracee.look_up_environ
+        yield self._rehearse
 
     def admit(self, tracee: Tracee) -> str:
         """Count, record and resume a process that is held at its exec stop, or say why it may not run."""
@@ -118,6 +124,14 @@ class Warden:
                 ended += [Ended(process.pid, *run.call) for process, run in doomed]
             self._runs.keep_heads(self._still_heads)
         return ended
+
+    def _rehearse(self) -> None:
+        """Judge the latest request again and drop the verdict. Code that has just run is much quicker."""
+        if self._latest and self._authority.lock.acquire(False):
+            try:
+                self._authority.judge(*self._latest[0])
+            finally:
+                self._authority.lock.release()
 
     def _lock_for(self, tracee: int) -> None:
         """Give up if the tracee dies. Its sandbox cannot end until this thread has reaped it, and whoever
@@ -205,6 +219,7 @@ class Warden:
     def _let_run(self, start: Start, requests: Sequence[Request], head: Head | None) -> None:
         """It need not wait to be remembered: the lock keeps back its next exec, and any change of the set."""
         start.tracee.resume()
+        self._latest = requests
         self._runs.add(start.tracee.process, Run(start.program, start.calls[0], tuple(requests), head))
 
     def _injection(self, start: Start) -> str:
