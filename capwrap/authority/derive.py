@@ -5,8 +5,6 @@ upwards: three files give three capabilities. A need that another covers, or tha
 none.
 """
 
-from math import ceil
-
 from capwrap.authority import provenance, scopes
 from capwrap.authority.hints import Iterable, Iterator, Mapping, NamedTuple
 from capwrap.authority.policy import Policy
@@ -47,13 +45,18 @@ def derive(state: WorkflowState, expiry: int) -> Derivation:
                 need.arguments, state.name, state.task_id, need.time, need.count, need.labels or None
             ),
             "allowed" if need.delegable else "forbidden",
-            expiry if need.until is None else min(expiry, ceil(need.until)),
+            expiry if need.until is None else min(expiry, whole_seconds(need.until)),
             source,
         )
         for need in needs
     )
     origins = {(need.action, need.resource): need.origin for need in needs}
     return Derivation(state, capabilities, forbids, origins, source, expiry, tuple(needs))
+
+
+def whole_seconds(moment: float) -> int:
+    """Rounded up. A launch does without `math`."""
+    return -int(-moment // 1)
 
 
 def settled_forbids(state: WorkflowState) -> tuple[Forbid, ...]:

@@ -2,7 +2,7 @@
 
 import errno
 
-from capwrap.kernel.libc import call, words
+from capwrap.kernel.libc import call, system_call, words
 
 ACCESS_FS_EXECUTE = 1 << 0
 ACCESS_FS_WRITE_FILE = 1 << 1
@@ -42,6 +42,7 @@ _ADDED_IN = {
     ABI_IOCTL_DEV: ACCESS_FS_IOCTL_DEV,
     ABI_RESOLVE_UNIX: ACCESS_FS_RESOLVE_UNIX,
 }
+_add_rule = system_call("landlock_add_rule")
 
 
 def abi_version() -> int:
@@ -66,7 +67,7 @@ class Ruleset:
         """Allow `access` on the inode at `fd` and beneath it."""
         if access & self._handled:
             rule = words(access & self._handled) + fd.to_bytes(4, "little")
-            call("landlock_add_rule", self.fd, RULE_PATH_BENEATH, rule, 0, on=on)
+            _add_rule(on, self.fd, RULE_PATH_BENEATH, rule)
 
 
 def restrict_self(ruleset: int) -> None:

@@ -65,8 +65,10 @@ def new_filesystem(kind: str, attributes: int, **options: str) -> int:
         os.close(context)
 
 
-def move_mount(tree: int, target: int, on: str) -> None:
-    _move_mount(on, tree, b"", target, b"", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH)
+def move_mount(tree: int, target: int, on: str, beneath: str = "") -> None:
+    """Attach `tree` at `target`, or at a path beneath it that the caller knows to hold no symlink."""
+    path = beneath.lstrip("/").encode(ENCODING, "surrogateescape")
+    _move_mount(on, tree, b"", target, path, MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH)
 
 
 def mount_setattr(tree: int, on: str, attr_set: int, attr_clr: int = 0, recursive: bool = False) -> None:

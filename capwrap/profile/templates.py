@@ -1,7 +1,5 @@
 """`{KEY}` in a profile's resources. A value is data: what surrounds it may be a pattern, and it never is."""
 
-from itertools import product
-
 from capwrap.authority.hints import Callable, Mapping, Sequence
 
 MOST_RESULTS = 100_000
@@ -40,6 +38,8 @@ def fill(template: str, parameters: Parameters, quote: Callable[[str], str] = st
     """One text for each combination of values, with `quote` applied to the values alone."""
     if len(parts := split(template)) == 1:
         return parts
+    from itertools import product
+
     names, count = list(dict.fromkeys(parts[1::2])), 1
     for name in names:
         if name not in parameters:

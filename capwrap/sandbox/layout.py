@@ -1,6 +1,7 @@
 """What a sandbox's file system looks like, as data that travels from the supervisor to the keeper."""
 
 from capwrap.authority.hints import Any, Mapping, NamedTuple
+from capwrap.authority.resources import DEVICES
 from capwrap.kernel import landlock
 
 SKELETON = "skeleton"  # read-only folders and files that capwrap made
@@ -74,6 +75,11 @@ class Plan(NamedTuple):
 
 
 ROOT = Mount("/", SKELETON)
+# Every plan has these, so a keeper mounts them while it waits for its first.
+DEVICE_MOUNTS = {
+    "/dev/pts": Mount("/dev/pts", DEVPTS, writable=True),
+    **{f"/dev/{name}": Mount(f"/dev/{name}", DEVICE, folder=False) for name in DEVICES},
+}
 EMPTY = Plan({"/": ROOT}, {}, {}, (), (), ())
 
 

@@ -14,8 +14,7 @@ from capwrap.authority.policy import Policy
 from capwrap.authority.resources import is_path, lineage, nearest, parent, within
 from capwrap.sandbox.layout import (
     BIND,
-    DEVICE,
-    DEVPTS,
+    DEVICE_MOUNTS,
     HOME,
     MASK,
     ROOT,
@@ -97,8 +96,7 @@ def private_places(host: Host) -> dict[str, str]:
 
 
 def _private_mounts(current: Policy, host: Host, places: dict[str, str]) -> dict[str, Mount]:
-    mounts = {"/": ROOT, "/dev/pts": Mount("/dev/pts", DEVPTS, writable=True)}
-    mounts |= {f"/dev/{name}": Mount(f"/dev/{name}", DEVICE, folder=False) for name in resources.DEVICES}
+    mounts = {"/": ROOT, **DEVICE_MOUNTS}
     for path, resource in places.items():
         if current.allows("read", resource):
             stored = resource == resources.PRIVATE_HOME and host.home_store

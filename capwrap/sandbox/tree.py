@@ -18,7 +18,7 @@ from capwrap.sandbox.attic import Attic, identity
 from capwrap.sandbox.changes import Changes, changes
 from capwrap.sandbox.eviction import Eviction, succeeds
 from capwrap.sandbox.holders import Claim
-from capwrap.sandbox.layout import BIND, EMPTY, HOME, SKELETON, TMPFS, Handle, Mount, Plan
+from capwrap.sandbox.layout import BIND, DEVICE_MOUNTS, EMPTY, HOME, SKELETON, TMPFS, Handle, Mount, Plan
 from capwrap.sandbox.skeleton import Skeleton
 from capwrap.sandbox.sources import BATCH, Sources, attributes
 
@@ -37,6 +37,7 @@ class Tree:
         self._parked: dict[str, list[str]] = {}  # superseded mounts that were still in use
         self._adrift: set[str] = set()  # paths with a superseded mount that cannot be taken back
         self._pinned: dict[str, tuple[int, int] | None] = {}
+        self.add(list(DEVICE_MOUNTS.values()), {}, {})
 
     def apply(self, plan: Plan) -> None:
         """Any error leaves the mounts half changed and the processes frozen, and must end the session."""
@@ -57,7 +58,8 @@ class Tree:
         self.skeleton.clear(old, plan, vacated)
         self.skeleton.furnish(old, plan)
         self.pin()
-        self.add(steps.add, carried, rooms)
+        there = DEVICE_MOUNTS if old is EMPTY else {}
+        self.add([mount for mount in steps.add if mount.path not in there], carried, rooms)
         for name in rooms.values():  # with no successor, such a directory is left as if it had been deleted
             self._attic.discard(name, mounts.MNT_DETACH)
         for mount in steps.widen:
@@ -244,7 +246,10 @@ class Tree:
                 nodes.make_mount_point(place, mount.path[len(above.path) :], mount.folder, 0)
             finally:
                 os.close(place)
-        self._attic.attach(tree, base, mount.path[len(base_path) :])
+        if above.path == "/":  # the keeper has just made or seen each step of the way
+            mounts.move_mount(tree, self._attic.root, mount.path, beneath=mount.path)
+        else:
+            self._attic.attach(tree, base, mount.path[len(base_path) :])
         found = os.fstat(tree)
         self._attached[mount.path] = found.st_dev, found.st_ino
 

@@ -1,13 +1,12 @@
 """All that is settled before a launch. `explain`, `why` and `check` stop here, and see what `run` sees."""
 
-import math
 import os
 import stat
 import sys
 import time
 
 from capwrap.audit.store import Store
-from capwrap.authority.derive import pointless
+from capwrap.authority.derive import pointless, whole_seconds
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Callable, Iterator, Mapping, NamedTuple
 from capwrap.authority.lifecycle import Standing
@@ -23,6 +22,7 @@ from capwrap.profile.task import SERVER, Request, Task, compile_task
 from capwrap.sandbox.enforcement import LANDLOCK, NAMESPACES, Enforcement, enforcement, running_kernel
 
 EPHEMERAL = "ephemeral"
+_NEVER = float("inf")
 
 
 class Prepared(NamedTuple):
@@ -130,7 +130,7 @@ def settle(
     task: Task,
     store: Store,
     boot_offset: float,
-    ends: float = math.inf,
+    ends: float = _NEVER,
     limit: WorkflowState | None = None,
     peer: bool = False,
 ) -> Prepared:
@@ -143,12 +143,12 @@ def settle(
     ends = min(ends, began + task.ttl)
 
     def mediator(state: WorkflowState) -> Mediator:
-        return Standing(state, began, math.ceil(ends)).mediator(began, limit, peer)
+        return Standing(state, began, whole_seconds(ends)).mediator(began, limit, peer)
 
     mediators = {name: mediator(state) for name, state in task.states.items()}
     ceiling = [each.mounted for each in mediators.values()]
     ceiling += [  # what is left as each time runs out, so that it has mounts of its own
-        Standing(state, began, math.ceil(ends)).mediator(began + seconds, limit, peer).mounted
+        Standing(state, began, whole_seconds(ends)).mediator(began + seconds, limit, peer).mounted
         for state in task.states.values()
         for seconds in sorted({need.time for need in state.needs if need.time and is_path(need.resource)})
     ]
