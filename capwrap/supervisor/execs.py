@@ -78,14 +78,16 @@ class _Authority:
 
     def record(self, resource: str, arguments: Any, verdict: Verdict) -> Verdict:
         if isinstance(arguments, dict):
-            arguments = arguments | {"words": _cut(arguments["words"])}
+            if (words := _cut(arguments["words"])) is not arguments["words"]:
+                arguments = arguments | {"words": words}
         elif arguments:
             arguments = _cut(arguments)
         return self._books.record("execute", resource, arguments, verdict)
 
 
 def _cut(words: tuple[str, ...]) -> tuple[str, ...]:
-    room = _MOST_RECORDED
+    if len(" ".join(words)) < (room := _MOST_RECORDED):
+        return words
     for at, word in enumerate(words):
         if (room := room - len(word) - 1) < 0:
             return (*words[:at], word[:room] + "...")

@@ -54,9 +54,9 @@ class Runs:
 
         `parent` is from an earlier look. An orphan's new parent has another pid, so the same pid proves it.
         """
-        is_current = parent and parent.pid == process.parent != self.root
-        for each in (process, parent) if parent and is_current else ():
-            if run := self._by_process.get(each.key):
+        if parent and parent.pid == process.parent != self.root:
+            run = self._by_process.get(process.key) or self._by_process.get(parent.key)
+            if run is not None:
                 return run.head
         for each in processes.ancestors(process, self.root) if self.has_heads else ():
             if run := self._by_process.get(each.key):

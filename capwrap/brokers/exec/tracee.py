@@ -5,11 +5,13 @@ meanwhile. Each is read at the stop, and gives what is true then. A traced pid i
 """
 
 import os
-from contextlib import suppress
 
 from capwrap.brokers.exec import processes
 from capwrap.brokers.exec.processes import ENCODING, Process, contents
 from capwrap.kernel import ptrace
+
+_LINK = os.O_PATH | os.O_NOFOLLOW
+_STAT_SIZE = 2048  # its 52 fields cannot fill this
 
 
 class Tracee:
@@ -18,16 +20,24 @@ class Tracee:
         self.parent: Process | None = None  # as it was before the stop, if anyone looked
         self._fds: list[int] = []
         self._is_open, self._stat = False, b""
+        self.environ_was_read = False
 
     def open_ahead(self) -> None:
         """This and the next two raise nothing: what fails is tried again at the stop."""
-        with suppress(OSError):
+        try:
             self._open_files()
+        except OSError:
+            pass
 
     def look_at_parent(self) -> None:
-        if self._is_open:
-            with suppress(OSError):
-                self.parent = processes.look(processes.parse(self.pid, contents(self._stat_file)).parent)
+        if not self._is_open:
+            return
+        try:
+            pid = int(os.pread(self._stat_file, _STAT_SIZE, 0).rpartition(b")")[2].split(None, 2)[1])
+            self._fds.append(fd := os.open(f"/proc/{pid}/stat", os.O_RDONLY))
+            self.parent = processes.parse(pid, os.pread(fd, _STAT_SIZE, 0))
+        except (OSError, IndexError):
+            pass
 
     def look_up_environ(self) -> None:
         """Once open, that file stays with the image that it was opened on."""
@@ -44,7 +54,7 @@ class Tracee:
         if not self._is_open:
             self._open_files()
         program = processes.spelt(self.pid, os.readlink("", dir_fd=self._exe))
-        self._stat = contents(self._stat_file)
+        self._stat = os.pread(self._stat_file, _STAT_SIZE, 0)
         return program, contents(self._cmdline).decode(*ENCODING).split("\0")[:-1]
 
     @property
@@ -54,6 +64,7 @@ class Tracee:
 
     def loader_settings(self) -> list[str]:
         """Each LD_ variable, as NAME=VALUE."""
+        self.environ_was_read = True
         if b"LD_" not in (environ := contents(self._open("environ"))):
             return []
         entries = (b"\0" + environ).split(b"\0LD_")[1:]
@@ -71,7 +82,7 @@ class Tracee:
     def _open_files(self) -> None:
         self._folder = os.open(f"/proc/{self.pid}", os.O_PATH)
         self._fds.append(self._folder)
-        self._exe = self._open("exe", os.O_PATH | os.O_NOFOLLOW)
+        self._exe = self._open("exe", _LINK)
         self._cmdline, self._stat_file = self._open("cmdline"), self._open("stat")
         self._is_open = True
 

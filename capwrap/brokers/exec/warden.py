@@ -51,8 +51,9 @@ class Warden:
         self._authority, self._places = authority, places
         self._loading = {f"{name}=" for name in _LOADING}
         self._runs = Runs()
-        self._wants_environ = False
+        # Of the latest program to run, as a guess at the next.
         self._latest: Sequence[Request] = ()
+        self._wants_environ = False
         self._survey = Survey(authority.policy, places)
 
     def expect(self, env: Mapping[str, str]) -> None:
@@ -62,11 +63,11 @@ class Warden:
     def chores(self, tracee: Tracee) -> Iterator[Callable[[], object]]:
         """What makes `admit` quicker, if done while the kernel loads the program. None grants anything."""
         yield tracee.open_ahead
+        yield self._rehearse
         if self._runs.has_heads:
             yield tracee.look_at_parent
         if self._wants_environ:
             yield tracee.look_up_environ
-        yield self._rehearse
 
     def admit(self, tracee: Tracee) -> str:
         """Count, record and resume a process that is held at its exec stop, or say why it may not run."""
@@ -166,12 +167,13 @@ class Warden:
         )
         if head and (head.frees or self._is_helper(start, head)):
             kinship = DESCENDANT_OF if head.frees else HELPER_OF
-            request = start.own.resource, exec_rules.kin(kinship, head.call.resource, start.own.words)
-            held = (verdict := authority.judge(*request)).capability
+            resource, words = start.own
+            arguments = exec_rules.kin(kinship, head.call.resource, words)
+            held = (verdict := authority.judge(resource, arguments)).capability
             # One that would run anyway owes nothing to its head.
             if held and (start.others or scopes.is_for_kin("execute", held.constraints.arguments)):
-                authority.record(*request, verdict)
-                self._let_run(start, (request, head.call), head)
+                authority.record(resource, arguments, verdict)
+                self._let_run(start, ((resource, arguments), head.call), head)
                 return ""
         return self._decide_alone(start, head)
 
@@ -219,12 +221,11 @@ class Warden:
     def _let_run(self, start: Start, requests: Sequence[Request], head: Head | None) -> None:
         """It need not wait to be remembered: the lock keeps back its next exec, and any change of the set."""
         start.tracee.resume()
-        self._latest = requests
+        self._latest, self._wants_environ = requests, start.tracee.environ_was_read
         self._runs.add(start.tracee.process, Run(start.program, start.calls[0], tuple(requests), head))
 
     def _injection(self, start: Start) -> str:
         """The variable, set inside the session, that tells the loader to bring in more code."""
-        self._wants_environ = True
         for entry in start.tracee.loader_settings():
             if entry not in self._loading and (name := entry.partition("=")[0]) in _LOADING:
                 return name
