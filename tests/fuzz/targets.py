@@ -11,6 +11,7 @@ from contextlib import suppress
 from capwrap.authority import exec_rules, globs, graphql, hosts, http_rules, tool_arguments
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.records import load_json
+from capwrap.brokers.mcp import http1
 from capwrap.brokers.mcp import messages as mcp
 from capwrap.brokers.mcp.sse import EventStream
 from capwrap.brokers.net import dns, opening
@@ -57,7 +58,23 @@ def tls_hello(data):
 def mcp_message(data):
     with suppress(mcp.BadMessage):
         message = mcp.parse(data)
-        assert mcp.parse(mcp.encode(message).strip()) == message
+        assert mcp.parse(mcp.encode(message).strip()) == message == json.loads(data.decode())
+
+
+def http_reply(data):
+    def read(size):
+        pieces = (data[at : at + size] for at in range(0, len(data), size))
+        body = b""
+        try:
+            reply = http1.Reply(lambda: next(pieces, b""))
+            while piece := reply.read():
+                body += piece
+        except (http1.BadReply, http1.CutShort):
+            return body
+        return reply.status, reply.has_type(b"text/event-stream"), body
+
+    if len(data) <= http1.MAX_FRAMING:
+        assert read(len(data) + 1) == read(1)
 
 
 def event_stream(data):
@@ -164,6 +181,11 @@ SEEDS = {
         b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a","arguments":{"n":1.5e3}}}'
     ],
     event_stream: [b"\xef\xbb\xbfid: 1\r\nevent: message\rdata: {}\ndata:x\nretry: 5\r\n\r\n"],
+    http_reply: [
+        b"HTTP/1.1 103 Early\r\n\r\nHTTP/1.1 200 OK\r\nContent-Type: text/event-stream; a=b\r\n"
+        b"Transfer-Encoding: chunked\r\n\r\n2;x=y\r\nab\r\n0\r\nT: u\r\n\r\n",
+        b"HTTP/1.0 404 No\r\nEmpty:\r\ncontent-length: 2\r\n\r\n{}HTTP/1.1 200 OK\r\n\r\nrest",
+    ],
     scrubbing: [b"\x81\x08s3cr3t!!\x89\x00", b"s3cs3cr3ts3cr3"],
     host_name: [b"*.Example.test.:443", b"[::ffff:10.0.0.1]:80", "bücher.test:1".encode()],
     http_rule: [b"GET /a/*/**\nGET /a/%62/c;d?e", b"POST /graphql mutation create*\nPOST /graphql"],
