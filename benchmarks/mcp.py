@@ -1,8 +1,11 @@
 """Time a call of server-everything's `get-sum`, made directly and through `capwrap mcp`.
 
-    python benchmarks/mcp.py
+    python benchmarks/mcp.py [--bare]
 
 The proxy checks one bounded argument and writes two ledger records a call. Its stdio server is confined.
+
+A client of the proxy needs no HTTP library, so the time that the direct client spends in `http.client` counts
+in the proxy's favour. `--bare` sends the direct calls on a bare socket, which shows the proxy's whole cost.
 """
 
 import argparse
@@ -31,6 +34,7 @@ from tests.support.requirements import require
 TARGET_MS = 0.3
 BASELINES = {"stdio, capwrap": "stdio", "HTTP, capwrap": "HTTP"}
 ANSWER = "is 500001"
+LAST_CHUNK = b"\r\n0\r\n\r\n"
 
 
 def caller(stream: socket.socket, stack: ExitStack) -> Callable[[], None]:
@@ -52,7 +56,7 @@ def to_program(command: list[str], stack: ExitStack) -> Callable[[], None]:
     return caller(ours, stack)
 
 
-def to_url(url: str) -> Callable[[], None]:
+def to_url(url: str, bare: bool = False) -> Callable[[], None]:
     connection = http.client.HTTPConnection(urlsplit(url).netloc)
     headers = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
 
@@ -67,17 +71,32 @@ def to_url(url: str) -> Callable[[], None]:
         response.read()
     post(method="notifications/initialized").read()
 
+    params = {"name": "get-sum", "arguments": {"a": 500000, "b": 1}}
+    fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    head = f"POST /mcp HTTP/1.1\r\nHost: {urlsplit(url).netloc}\r\n{fields}"
+
     def call() -> None:
-        params = {"name": "get-sum", "arguments": {"a": 500000, "b": 1}}
         assert ANSWER in post(id=1, method="tools/call", params=params).read().decode()
 
-    return call
+    def call_bare() -> None:
+        body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+        connection.sock.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+        reply = b""
+        while not reply.endswith(LAST_CHUNK):
+            piece = connection.sock.recv(65536)
+            assert piece
+            reply += piece
+        assert ANSWER in reply.decode()
+
+    return call_bare if bare else call
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=2000)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--bare", action="store_true", help="make direct HTTP calls without http.client")
+    options = parser.parse_args()
+    rounds = options.rounds
     command = [require("node"), str(npm_server("everything"))]
     with ExitStack() as stack:
         url = stack.enter_context(serving_node(*command, "streamableHttp"))
@@ -91,7 +110,10 @@ def main() -> None:
             "stdio, capwrap": to_program(product.command("local"), stack),
         }
         timings = interleave(stdio, rounds, rounds // 2)
-        web = {"HTTP": to_url(url), "HTTP, capwrap": to_program(product.command("remote"), stack)}
+        web = {
+            "HTTP": to_url(url, options.bare),
+            "HTTP, capwrap": to_program(product.command("remote"), stack),
+        }
         timings |= interleave(web, rounds, rounds // 2)
     print(describe_machine())
     for name, timing in timings.items():
