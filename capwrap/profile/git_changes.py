@@ -65,33 +65,32 @@ def _nested(workspace: str, since: int) -> Iterator[str]:
     while waiting and budget > 0:
         folder = waiting.popleft()
         try:
-            count, inner = _subfolders(folder, budget)
+            count, changed, unchanged = _subfolders(folder, budget, since)
         except OSError:
             continue
         budget -= count
-        for name, changed in inner:
-            if changed < since:
-                waiting.append(f"{folder}/{name}")
-            else:
-                waiting.appendleft(f"{folder}/{name}")
-                yield from _git_dirs_at(waiting[0])
+        waiting += [f"{folder}/{name}" for name in unchanged] if budget > 0 else ()
+        for name in changed:
+            waiting.appendleft(f"{folder}/{name}")
+            yield from _git_dirs_at(waiting[0])
         yield from _git_dirs_at(folder)
 
 
-def _subfolders(folder: str, most: int) -> tuple[int, list[tuple[str, int]]]:
-    """How many entries were read, and each folder among them with its ctime."""
+def _subfolders(folder: str, most: int, since: int) -> tuple[int, list[str], list[str]]:
+    """How many entries were read, the folders among them that have changed, and those that have not."""
     fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)  # so that no entry's whole path is walked again
+    changed: list[str] = []
+    unchanged: list[str] = []
     try:
         with os.scandir(fd) as listing:
             entries = list(islice(listing, most))
-        found = []
         for entry in entries:
             try:
-                if entry.name != ".git" and entry.is_dir(follow_symlinks=False):
-                    found.append((entry.name, entry.stat(follow_symlinks=False).st_ctime_ns))
+                if (name := entry.name) != ".git" and entry.is_dir(follow_symlinks=False):
+                    (unchanged if os.lstat(name, dir_fd=fd).st_ctime_ns < since else changed).append(name)
             except OSError:  # it has gone, or its folder cannot be entered
                 continue
-        return len(entries), found
+        return len(entries), changed, unchanged
     finally:
         os.close(fd)
 

@@ -118,7 +118,8 @@ class Survey:
         if folder not in self._listed:
             try:
                 names = os.listdir(folder) if self.shows(folder) else []
-                self._listed[folder] = sorted(name for name in names if self.shows(f"{folder}/{name}"))
+                shown = [name for name in names if self.shows(f"{folder}/{name}")] if self._sees else names
+                self._listed[folder] = sorted(shown)
             except OSError as error:
                 self._listed[folder] = []
                 self.note_error(folder, error)
