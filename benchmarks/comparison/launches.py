@@ -25,6 +25,13 @@ from capwrap.cli.main import main
 sys.argv[0] = re.sub(r"(-script\\.pyw|\\.exe)?$", "", sys.argv[0])
 main()
 """
+# As from an install that the user cannot write, and that its owner has never launched from.
+UNBUNDLED = """
+import capwrap.bundles
+capwrap.bundles.preload = lambda *names: None
+from capwrap.cli.main import main
+main()
+"""
 SANDLOCK = """
 from sandlock import Sandbox
 readable = ["/usr", "/lib", "/lib64", "/bin", "/etc"]
@@ -58,13 +65,19 @@ def _cold(root: Path, rounds: int) -> Iterator[Row]:
         "python": launcher(sys.executable, "-c", "pass"),
         "capwrap": launcher("capwrap", "run", "--", "true"),
         "old script": launcher(sys.executable, "-c", OLD_SCRIPT, "run", "--", "true"),
+        "unbundled": launcher(sys.executable, "-c", UNBUNDLED, "run", "--", "true"),
         "landlock": launcher("capwrap", "run", "--isolation", "landlock", "--", "true"),
     }
     times = {name: timing.median for name, timing in interleave(own | peers, rounds).items()}
     ours, bare = times["capwrap"], times["python"]
     yield Row("`python -c pass`", f"{bare:.1f} ms")
     yield Row("Cold `capwrap run -- true`", f"{ours:.1f} ms", ours / bare, "the interpreter", most=3.5)
-    for name, title in (("old script", "from an older pip's script"), ("landlock", "at the `landlock` tier")):
+    variants = {
+        "old script": "from an older pip's script",
+        "unbundled": "with no bundles of bytecode",
+        "landlock": "at the `landlock` tier",
+    }
+    for name, title in variants.items():
         yield Row(f"The same {title}", f"{times[name]:.1f} ms", times[name] / bare, "the interpreter")
     for name in peers:
         yield Row(f"Cold {name}", f"{times[name]:.1f} ms", times[name] / ours, "capwrap", least=1)

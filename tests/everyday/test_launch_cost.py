@@ -5,6 +5,8 @@ from tests.support.box import succeeded
 SLOW = {
     "asyncio",
     "click",
+    "collections",
+    "ctypes",
     "dataclasses",
     "enum",
     "hashlib",
