@@ -11,10 +11,10 @@ from pathlib import Path
 
 from capwrap.profile.clients import discover
 from capwrap.profile.settings import write_file
-from tests.support.agents.certificates import Authority
 from tests.support.agents.refusing_proxy import RefusingProxy
 from tests.support.agents.serving import BackgroundServer, QuietHandler
 from tests.support.box import TIMEOUT
+from tests.support.net.certs import CertificateAuthority
 from tests.support.requirements import require
 
 SECRET = "made-up-secret"
@@ -89,8 +89,8 @@ class User(contextlib.ExitStack):
     def index(self, *, tls=False):
         if not tls:
             return self.enter_context(Index())
-        authority = Authority()
-        index = self.enter_context(Index(authority.server_context(["localhost"])))
+        authority = CertificateAuthority()
+        index = self.enter_context(Index(authority.server_context("localhost", "127.0.0.1")))
         index.ca_file = self.write(f"ca-{index.port}.pem", authority.pem.decode())
         return index
 

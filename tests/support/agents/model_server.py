@@ -14,9 +14,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from tests.support.agents.apis import generate_content, messages, responses
-from tests.support.agents.certificates import Authority
 from tests.support.agents.script import Finish, Meanwhile, Step, ToolStep
 from tests.support.agents.serving import BackgroundServer, QuietHandler
+from tests.support.net.certs import CertificateAuthority
 
 _APIS = (messages, responses, generate_content)
 _KEY_HEADERS = ("x-api-key", "x-goog-api-key", "authorization")
@@ -40,8 +40,8 @@ class ModelServer(BackgroundServer):
     """Its certificate is good for 127.0.0.1, `localhost` and `names`; `authority.pem` signs it."""
 
     def __init__(self, listener: socket.socket, script: Sequence[Step], names: Sequence[str] = ()) -> None:
-        self.authority = Authority()
-        super().__init__(listener, _Handler, self.authority.server_context(["localhost", *names]))
+        self.authority = CertificateAuthority()
+        super().__init__(listener, _Handler, self.authority.server_context("localhost", "127.0.0.1", *names))
         self.url = f"https://localhost:{self.port}"
         self.requests: list[Request] = []
         self._script = list(script)

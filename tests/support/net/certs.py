@@ -1,18 +1,25 @@
 """A certificate authority for test servers, made by the openssl command and so independent of capwrap's."""
 
+import shutil
 import ssl
 import subprocess
+import tempfile
+import weakref
 from pathlib import Path
 
 from tests.support.requirements import require
 
 
 class CertificateAuthority:
-    def __init__(self, folder, name="test CA"):
-        self.folder = Path(folder)
+    def __init__(self, folder=None, name="test CA"):
+        """With no folder, its files last as long as it does."""
+        self.folder = Path(folder or tempfile.mkdtemp(prefix="capwrap-test-ca-"))
+        if not folder:
+            weakref.finalize(self, shutil.rmtree, self.folder)
         self.path = self.folder / "ca.pem"
         self._issued = {}
         self._request("ca", name, "basicConstraints=critical,CA:TRUE", "keyUsage=critical,keyCertSign")
+        self.pem = self.path.read_bytes()
 
     def server_context(self, *names):
         """A context whose certificate is valid for these DNS names and IPv4 addresses."""
