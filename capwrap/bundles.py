@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _FOLDER = os.path.dirname(__file__)
 _KEY = MAGIC_NUMBER + os.fsencode(_FOLDER) + b"\0"  # each code object holds its source's full path
 _PACKAGE = "/__init__.py"
+_SIZE_AND_TIME = slice(6, 9, 2)  # of a `stat_result`, in whole seconds
 
 
 def preload(bundle: str, *names: str) -> None:
@@ -42,9 +43,13 @@ def preload(bundle: str, *names: str) -> None:
         _write(path, needed)
 
 
-def _stamp(source: str) -> tuple[int, int]:
-    found = os.stat(source)
-    return int(found.st_mtime), found.st_size
+def _stamps(sources: list[str]) -> list[object]:
+    """The size and time of each."""
+    folder, start = os.open(_FOLDER, os.O_PATH), len(_FOLDER) + 1  # so that its path is walked once
+    try:
+        return [os.stat(source[start:], dir_fd=folder)[_SIZE_AND_TIME] for source in sources]
+    finally:
+        os.close(folder)
 
 
 def _read(path: str) -> "list[tuple[str, str, CodeType]]":
@@ -53,11 +58,10 @@ def _read(path: str) -> "list[tuple[str, str, CodeType]]":
             data = memoryview(file.read())
         if data[: len(_KEY)] != _KEY:
             return []
-        sources, size = marshal.loads(data[len(_KEY) :])
-        if size >= len(data) or any(_stamp(source) != stamp for _, source, stamp in sources):
+        names, sources, stamps, size = marshal.loads(data[len(_KEY) :])
+        if size >= len(data) or _stamps(sources) != stamps:
             return []
-        codes = marshal.loads(data[-size:])
-        return [(name, source, code) for (name, source, _), code in zip(sources, codes, strict=True)]
+        return list(zip(names, sources, marshal.loads(data[-size:]), strict=True))
     except (OSError, EOFError, ValueError, TypeError):
         return []
 
@@ -78,10 +82,10 @@ def _write(path: str, names: list[str]) -> None:
 
 
 def _packed(names: list[str]) -> bytes:
-    paths = {name: sys.modules[name].__file__ or "" for name in names}
-    sources = [(name, path, _stamp(path)) for name, path in paths.items()]  # first, so that no edit is missed
-    codes = marshal.dumps([SourceFileLoader(name, path).get_code(name) for name, path in paths.items()])
-    return _KEY + marshal.dumps((sources, len(codes))) + codes
+    sources = [sys.modules[name].__file__ or "" for name in names]
+    stamps = _stamps(sources)  # first, so that no edit is missed
+    codes = marshal.dumps([SourceFileLoader(*it).get_code(it[0]) for it in zip(names, sources, strict=True)])
+    return _KEY + marshal.dumps((names, sources, stamps, len(codes))) + codes
 
 
 def _run(name: str, source: str, code: "CodeType") -> None:

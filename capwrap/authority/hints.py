@@ -22,6 +22,7 @@ else:
     from _collections import _tuplegetter
 
     Any = NoReturn = Protocol = object
+    _new = tuple.__new__
 
     def TypeVar(name, *constraints):
         return object
@@ -31,14 +32,15 @@ else:
 
         def __new__(cls, *values, **named):
             if named or len(values) != len(cls._fields):
-                values = cls._completed(values, named)
-            return tuple.__new__(cls, values)
+                missing = len(cls._fields) - len(values)
+                if named or not 0 < missing <= len(cls._tail):
+                    return _new(cls, cls._completed(values, named))
+                values += cls._tail[-missing:]
+            return _new(cls, values)
 
         @classmethod
         def _completed(cls, values, named):
             rest, defaults = cls._fields[len(values) :], cls._field_defaults
-            if not named and 0 < len(rest) <= len(defaults):
-                return values + cls._tail[-len(rest) :]
             try:
                 values += tuple([named.pop(name) if name in named else defaults[name] for name in rest])
             except KeyError as error:
@@ -52,7 +54,7 @@ else:
             return cls(*values)
 
         def _replace(self, **changes):
-            changed = tuple.__new__(type(self), map(changes.pop, self._fields, self))
+            changed = _new(type(self), map(changes.pop, self._fields, self))
             if changes:
                 raise ValueError(f"{type(self).__name__} has no field {min(changes)}")
             return changed

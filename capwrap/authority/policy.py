@@ -42,17 +42,15 @@ class Policy:
         capability = next(iter(self.covering(action, resource)), None)
         return Ruling(ALLOW, capability) if capability else Ruling(FALLBACK)
 
-    def allows(self, action: str, resource: str) -> bool:
-        above = lineage(resource)
-        return bool(self.covering(action, resource, above)) and not self.forbidding(
-            action, resource, None, above
-        )
+    def allows(self, action: str, resource: str, above: list[str] | None = None) -> bool:
+        """Here and below, `above` is the resource's lineage, for a caller that has it already."""
+        above = above or lineage(resource)
+        if not self.covering(action, resource, above):
+            return False
+        return not self.forbidding(action, resource, None, above)
 
     def covering(self, action: str, resource: str, above: list[str] | None = None) -> list[Capability]:
-        """The capabilities that cover the act, narrowest first, whatever the forbids say.
-
-        Here and below, `above` is the resource's lineage, for a caller that has it already.
-        """
+        """The capabilities that cover the act, narrowest first, whatever the forbids say."""
         if action not in FILE_ACTIONS:
             return [
                 each

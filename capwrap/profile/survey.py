@@ -12,6 +12,7 @@ from capwrap.authority.hints import Callable, NamedTuple
 from capwrap.authority.resources import parent, within
 
 _MOST_LINKS = 40
+_SHORT = 200  # characters of a path whose folders may be found by recursion
 
 
 class Found(NamedTuple):
@@ -59,7 +60,8 @@ class Survey:
         """Follow an absolute path as the kernel would."""
         above, _, name = path.rpartition("/")
         if not self._sees and name not in ("", ".", ".."):
-            folder = self._walked.get(above) or self._walked.setdefault(above, self._walk(above))
+            if not (folder := self._walked.get(above)):
+                folder = self._walked[above] = (self.find if len(above) < _SHORT else self._walk)(above)
             if stat.S_ISDIR(folder.mode):
                 mode, target, problem = self._look(step := f"{folder.path.rstrip('/')}/{name}")
                 if not target:

@@ -133,13 +133,14 @@ def _boundaries(
 
 
 def _rights(policy: Policy, path: str, host: Host, programs: set[str]) -> _Rights:
-    if not policy.allows("read", path):
+    above = lineage(path)
+    if not policy.allows("read", path, above):
         return _Rights()
-    executable = policy.allows("execute", path)
-    if not executable and nearest(path, host.libraries) and not policy.forbidding("execute", path):
+    executable = policy.allows("execute", path, above)
+    if not (executable or host.libraries.isdisjoint(above) or policy.forbidding("execute", path)):
         # noexec would stop libraries from loading, so Landlock refuses execve here wherever it can.
-        executable = not nearest(path, programs)
-    return _Rights(True, policy.allows("write", path), executable)
+        executable = programs.isdisjoint(above)
+    return _Rights(True, policy.allows("write", path, above), executable)
 
 
 def _skeletons(shown: list[str], host: Host, private: dict[str, Mount]) -> set[str]:
