@@ -10,8 +10,6 @@ from capwrap.authority.text import inert
 from capwrap.profile import flags
 from capwrap.profile.options import Options
 
-_INTERRUPTED = 130
-
 
 def route(arguments: list[str]) -> NoReturn:
     # A copy that the session can run, in place of the one on its PATH.
@@ -28,8 +26,6 @@ def route(arguments: list[str]) -> NoReturn:
     except CapwrapError as error:
         print(f"capwrap: {inert(str(error))}", file=sys.stderr)
         sys.exit(error.exit_code)
-    except KeyboardInterrupt:
-        sys.exit(_INTERRUPTED)
 
 
 def launch(options: Options, argv: list[str]) -> NoReturn:

@@ -23,12 +23,15 @@ class Groundwork:
         self.host = prepared.task.host._replace(files=files)
         self.home: StoredHome | None = None
         self.under_way: Plan | None = None  # the first plan, once the keeper has it
+        self._is_confined = False
 
     def lay(self) -> None:
-        """This comes once, before the first plan."""
-        if confinement := command.confinement(self.prepared, self.owner):
+        """This comes before the first plan. A second call does only what the first could not."""
+        if not self._is_confined and (confinement := command.confinement(self.prepared, self.owner)):
             self.sandbox.confine(confinement)
-        self.home = StoredHome(self.host.home_store) if self.host.home_store else None
+            self._is_confined = True
+        if self.host.home_store and not self.home:
+            self.home = StoredHome(self.host.home_store)
 
     def begin(self, planned: Plan) -> None:
         if self.home:
@@ -45,7 +48,10 @@ def first_groundwork(sandbox: Sandbox, prepared: Prepared, owner: Owner) -> Grou
     # A ledger at a path of the user's, a cgroup and a created path must each be there before the mounts.
     creates = any(each.creations for each in (task, *task.companions.values()))
     if not (task.tier == LANDLOCK or prepared.request.options.ledger or task.host.limits.memory or creates):
-        ground.lay()
-        ground.under_way = plan(prepared.ceiling, prepared.first.mounted, ground.host)
-        ground.begin(ground.under_way)
+        try:
+            ground.lay()
+            ground.begin(planned := plan(prepared.ceiling, prepared.first.mounted, ground.host))
+            ground.under_way = planned
+        except CapwrapError:  # the launch meets it again, once there is a ledger to record it in
+            pass
     return ground

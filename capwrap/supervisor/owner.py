@@ -37,7 +37,7 @@ class Owner:
             self.say(line[:_FITS_A_PIPE])
 
     def attach(self, supervisor: "Supervisor") -> None:
-        """Called before the session leaves any trace."""
+        """Called before the session has a ledger, or changes anything of the user's."""
 
     def started(self, supervisor: "Supervisor") -> None:
         self.let_go()

@@ -1,5 +1,6 @@
 """`capwrap run`: the process that the shell started becomes the supervisor, and stands in for the command."""
 
+import gc
 import os
 
 from capwrap.authority.hints import TYPE_CHECKING, Callable, Sequence
@@ -17,6 +18,7 @@ _FORWARDED = (
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
     *(signal.SIGALRM, signal.SIGWINCH, signal.SIGCONT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU),
 )
+_USUAL_THRESHOLD = 700
 _KEYBOARD = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH)
 
 
@@ -67,6 +69,8 @@ class _Shell(Owner):
 
     def started(self, supervisor: "Supervisor") -> None:
         super().started(supervisor)
+        gc.freeze()  # what the launch made is there to stay, and what comes now is collected as usual
+        gc.set_threshold(_USUAL_THRESHOLD)
         self._forward(running=False)  # a key pressed during the launch may have come before the command
 
     def stopped(self, number: int) -> None:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 class Supervisor:
     def __init__(self, ground: Groundwork) -> None:
-        """Settle all that can be refused, and read every secret, before the session leaves any trace."""
+        """Settle all that can be refused, and read every secret, before the session has a ledger."""
         prepared, owner = ground.prepared, ground.owner
         self.prepared, self.owner, self.session, self.loop = prepared, owner, new_session_id(), Loop()
         self.address = addresses.address(prepared.store.root, self.session)

@@ -105,8 +105,7 @@ class Worker:
     def launch(self, remarks: Iterable[str] = ()) -> None:
         prepared, namespace, launch = self.prepared, self.sandbox.namespace, self._launch
         self.supervisor.workers[self.id] = self
-        if not self._ground.under_way:
-            self._ground.lay()
+        self._ground.lay()
         self.transition(self.derived(self.standing) if self.bound else prepared.first)
         if self.supervisor.memory:
             self.supervisor.memory.cover(self.sandbox.pid)

@@ -2,7 +2,7 @@
 
 import os
 
-from tests.support.confinement import Puppet, profile, snapshot
+from tests.support.confinement import Puppet, profile, records, snapshot
 
 HANDLE = "fd = int(os.environ['CAPWRAP_FD_DATA'])"
 
@@ -54,6 +54,8 @@ def test_a_handle_that_would_reach_a_protected_path_is_refused(box):
     for path in "folder", "folder/secret", ".", box.state:
         result = box.sh("touch ran", *forbid, "--fd", f"data=read:{path}")
         assert (result.returncode, "rules out" in result.stderr) == (125, True), path
+        (end,) = records(box, "end")
+        assert end["error"] in result.stderr
     assert not (box.workspace / "ran").exists()
 
 

@@ -148,6 +148,8 @@ class Exchange:
             self._endpoint.keep(self._wire)
         elif self._wire:
             self._wire.stream.close()
+        if self._reply:
+            self._reply.close()
 
     def send(self) -> None:
         """Send whatever is left of the request."""

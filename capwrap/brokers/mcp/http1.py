@@ -58,8 +58,16 @@ class Reply:
         # These two are called most, and so run no Python.
         self.on_header, self.on_body = self._fields.__setitem__, self._pieces.append
         self._parser = httptools.HttpResponseParser(self)
-        while not self.status:
-            self._advance()
+        try:
+            while not self.status:
+                self._advance()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """The parser holds this reply's callbacks, so without this only a collection would free either."""
+        del self._parser
 
     def field(self, name: bytes) -> bytes | None:
         """`name` is in lower case."""

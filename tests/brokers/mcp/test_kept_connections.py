@@ -1,14 +1,16 @@
 """Requests on connections that are kept, which their sender writes itself. The test plays the server."""
 
+import gc
 import http.client
 import json
 import queue
 import socket
+import weakref
 from contextlib import ExitStack, suppress
 
 import pytest
 
-from capwrap.brokers.mcp import endpoint, streamable
+from capwrap.brokers.mcp import endpoint, http1, streamable
 from capwrap.brokers.mcp.streamable import HttpServer
 from tests.support.mcp.peer import eventually, text_of
 from tests.support.net.certs import CertificateAuthority
@@ -165,3 +167,18 @@ def test_streams_that_outlast_their_answers_hold_a_bounded_number_of_connections
     accepted.stream.sendall(b"0\r\n\r\n")
     assert accepted.answer()["id"] == client.receive()["id"] == waiting
     assert site.dialled.empty()
+
+
+def test_a_reply_is_freed_without_waiting_for_a_collection(client, site, kept, monkeypatch):
+    alive, begin = weakref.WeakSet(), http1.Reply.__init__
+    monkeypatch.setattr(http1.Reply, "__init__", lambda self, *given: alive.add(self) or begin(self, *given))
+    gc.disable()
+    try:
+        for _ in range(20):
+            call(client)
+            kept.answer()
+            assert client.receive()["result"] == {}
+            site.kept.get(timeout=20)
+        assert len(alive) < 5
+    finally:
+        gc.enable()
