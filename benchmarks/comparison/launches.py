@@ -1,9 +1,11 @@
 """Starting `true`: cold, warm, in a huge workspace, and with many capabilities."""
 
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from timing import interleave
@@ -46,6 +48,7 @@ held.allow_path(".", AccessMode.READ_WRITE)
 held.block_network()
 assert sandboxed_exec(held, ["/usr/bin/true"]).exit_code == 0
 """
+LIBRARIES = {"sandlock": SANDLOCK, "nono": NONO}
 
 
 def rows(root: Path, quick: bool) -> Iterator[Row]:
@@ -56,9 +59,9 @@ def rows(root: Path, quick: bool) -> Iterator[Row]:
 
 def _cold(root: Path, rounds: int) -> Iterator[Row]:
     peers = {
-        "sandlock": launcher(sys.executable, "-c", SANDLOCK),
-        "nono": launcher(sys.executable, "-c", NONO),
-        "Codex": launcher("codex", "sandbox", "--", "/usr/bin/true"),
+        "sandlock's Python package": launcher(sys.executable, "-c", SANDLOCK),
+        "nono's Python package": launcher(sys.executable, "-c", NONO),
+        "`codex sandbox`": launcher("codex", "sandbox", "--", "/usr/bin/true"),
         "srt": launcher(*srt(root), "/usr/bin/true"),
     }
     own = {
@@ -66,6 +69,7 @@ def _cold(root: Path, rounds: int) -> Iterator[Row]:
         "capwrap": launcher("capwrap", "run", "--", "true"),
         "old script": launcher(sys.executable, "-c", OLD_SCRIPT, "run", "--", "true"),
         "unbundled": launcher(sys.executable, "-c", UNBUNDLED, "run", "--", "true"),
+        "native": launcher(_native_codex(), "sandbox", "--", "/usr/bin/true"),
         "landlock": launcher("capwrap", "run", "--isolation", "landlock", "--", "true"),
     }
     times = {name: timing.median for name, timing in interleave(own | peers, rounds).items()}
@@ -81,6 +85,17 @@ def _cold(root: Path, rounds: int) -> Iterator[Row]:
         yield Row(f"The same {title}", f"{times[name]:.1f} ms", times[name] / bare, "the interpreter")
     for name in peers:
         yield Row(f"Cold {name}", f"{times[name]:.1f} ms", times[name] / ours, "capwrap", least=1)
+    yield Row(
+        "Codex's binary, without npm's wrapper",
+        f"{times['native']:.1f} ms",
+        times["native"] / ours,
+        "capwrap",
+    )
+
+
+def _native_codex() -> str:
+    packages = Path(shutil.which("codex") or "").resolve().parents[2]
+    return str(next(packages.glob("codex-linux-*/vendor/*/bin/codex")))
 
 
 def _warm(root: Path, rounds: int, folders: int) -> Iterator[Row]:
@@ -96,6 +111,8 @@ def _warm(root: Path, rounds: int, folders: int) -> Iterator[Row]:
     }
     bwrap, warm, in_big = (timing.median for timing in interleave(cases, rounds, pause=PAUSE).values())
     (in_a_row,) = (timing.median for timing in interleave({"warm": cases["warm"]}, rounds).values())
+    libraries = {name: partial(exec, compile(text, name, "exec"), {}) for name, text in LIBRARIES.items()}
+    beside = interleave({"warm": cases["warm"], **libraries}, rounds // 4 + 1, pause=PAUSE)
     yield Row("Spawning bubblewrap", f"{bwrap:.1f} ms")
     yield Row('Warm `capwrap.run(["true"])`', f"{warm:.1f} ms", warm / bwrap, "bubblewrap", most=1.5)
     yield Row("The same with no pause between launches", f"{in_a_row:.1f} ms", in_a_row / bwrap, "bubblewrap")
@@ -106,6 +123,9 @@ def _warm(root: Path, rounds: int, folders: int) -> Iterator[Row]:
         "an empty workspace",
         most=1.1,
     )
+    for name in libraries:
+        median = beside[name].median
+        yield Row(f"Warm {name}, in process", f"{median:.1f} ms", median / beside["warm"].median, "capwrap")
 
 
 def _many(root: Path, rounds: int) -> Iterator[Row]:
