@@ -70,7 +70,7 @@ def test_one_claude_process_does_each_states_work_and_is_refused_the_others(user
     script = [step for steps in states.values() for step, _ in (who, *steps, (Finish(), ""))]
 
     with Rig(box, "claude", script) as rig:
-        tls = rig.model.authority.server_context(["api.github.com"])
+        tls = rig.model.authority.server_context("api.github.com")
         with Origin(tls, rig.network.listen()) as github:
             github.default = lambda handler: handler.reply("committed")
             hosts = box.write(
