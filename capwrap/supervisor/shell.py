@@ -98,17 +98,27 @@ class _Shell(Owner):
 
 
 def _has_resumed(keeper: int) -> bool:
-    """Whether /proc shows init's children, of which the command is one, and all of them awake."""
+    """Whether /proc shows that none of init's children is stopped. The command is one, or has ended."""
     from capwrap.kernel.cgroups import children
 
-    states = set()
     try:
-        for pid in (pid for init in children(keeper) for pid in children(init)):
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                states.add(file.read().rpartition(b")")[2].split()[0])
-    except (OSError, IndexError):
+        inits = children(keeper)
+    except OSError:  # /proc does not tell, so the news stands
         return False
-    return bool(states) and states <= {b"R", b"S", b"D"}
+    try:
+        return not any(_is_stopped(pid) for init in inits for pid in children(init))
+    except (FileNotFoundError, ProcessLookupError):  # init has gone, and everything with it
+        return True
+    except OSError:
+        return False
+
+
+def _is_stopped(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b") ")[2][:1] in (b"T", b"t")
+    except (FileNotFoundError, ProcessLookupError):
+        return False
 
 
 def _take(number: int) -> None:

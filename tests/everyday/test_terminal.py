@@ -154,6 +154,21 @@ def test_a_stop_that_capwrap_hears_of_only_after_fg_does_not_stop_the_job_again(
     assert terminal.status() == 0
 
 
+def test_a_stop_that_capwrap_hears_of_only_after_the_end_does_not_stop_the_job(terminal, start):
+    (command,) = start("import signal; print('ready'); signal.pause()")
+    (supervisor,) = psutil.Process(terminal.shell.pid).children()
+    supervisor.suspend()
+    terminal.expect("Stopped")
+    command.suspend()
+    wait_until(lambda: all_stopped([command]), "the command stops")
+    assert terminal.status() == 147
+    time.sleep(0.2)  # for the news to reach the supervisor's socket
+    command.kill()
+    wait_until(lambda: not command.is_running(), "the command is reaped")
+    terminal.type("fg\n")
+    assert terminal.status() == 137
+
+
 # As editors and agent CLIs do: read Ctrl-Z as a key, restore the terminal, and stop by a signal.
 SUSPENDS_ITSELF = """
 import os, signal, termios, tty
