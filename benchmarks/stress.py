@@ -12,15 +12,15 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from stresses import crowds, faults, hogs
+from stresses import crowds, disk, hogs, kills
 from timing import describe_machine
 
 PR_SET_CHILD_SUBREAPER = 36
 PARTS = {
     "together": crowds.together,
     "in-a-row": crowds.in_a_row,
-    "kills": faults.kills,
-    "full-disk": faults.full_disk,
+    "kills": kills.kills,
+    "full-disk": disk.full_disk,
     "hogs": hogs.hogs,
 }
 
@@ -48,7 +48,8 @@ def main() -> None:
             )
             os.chdir(root / "workspace")
             for trial, result, problems in PARTS[name](root, options.scale):
-                print(f"| {trial} | {result} | {'; '.join(problems[:5]) or 'none'} |", flush=True)
+                shown = problems[:5] + [f"and {len(problems) - 5} more"] * (len(problems) > 5)
+                print(f"| {trial} | {result} | {'; '.join(shown) or 'none'} |", flush=True)
                 failed |= bool(problems)
             os.chdir("/")
     sys.exit(failed)

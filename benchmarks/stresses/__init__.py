@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -28,6 +29,84 @@ def survivors(patience: float = 2.0) -> list[psutil.Process]:
         if not left or time.monotonic() > deadline:
             return left
         time.sleep(0.01)
+
+
+class Baseline:
+    """What there is while no session runs. Only ledgers may be added to it."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        survivors()
+        self._counts: dict[str, int] = {}
+        while self._counts != (counts := _counts()):  # the fork server makes its next spare in the background
+            self._counts = counts
+            time.sleep(0.5)
+        self._paths = self._list()
+
+    def leaks(self) -> list[str]:
+        """Each is reported once. A process that is left is ended."""
+        found = []
+        for process in survivors():
+            with suppress(psutil.NoSuchProcess):
+                found.append(f"{process.name()} is left")
+                process.kill()
+        # Before any wait: by now no process of the session is left to remove them.
+        paths = self._list()
+        added = paths - self._paths
+        found += [f"{path.relative_to(self._root)} is left" for path in added if path.parent not in added]
+        self._paths |= paths
+        deadline = time.monotonic() + 2
+        while (counts := _counts()) != self._counts and time.monotonic() < deadline:
+            survivors(0)
+            time.sleep(0.01)
+        found += [
+            f"{name}: {before} before, {counts[name]} after"
+            for name, before in self._counts.items()
+            if counts[name] != before
+        ]
+        self._counts = counts
+        return found
+
+    def _list(self) -> set[Path]:
+        paths: set[Path] = set()
+        for folder, folders, files in os.walk(self._root):
+            kept = [name for name in files if not (folder.endswith("/ledgers") and name.endswith(".jsonl"))]
+            paths.update(Path(folder, name) for name in folders + kept)
+        return paths
+
+
+def _counts() -> dict[str, int]:
+    own = psutil.Process()
+    servers = [each for each in map(psutil.Process, children(own.pid)) if each.name() == SERVER]
+    return {
+        "the dispatcher's descriptors": own.num_fds(),
+        "the fork server's descriptors": sum(each.num_fds() for each in servers),
+        "processes": len(descendants(own.pid)),
+        "mounts": len(Path("/proc/self/mountinfo").read_text().splitlines()),
+    }
+
+
+def children(pid: int) -> list[int]:
+    """psutil would read all of /proc, which takes longer than some of what is to be caught."""
+    found: list[int] = []
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for task in os.listdir(f"/proc/{pid}/task"):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                found += map(int, Path(f"/proc/{pid}/task/{task}/children").read_text().split())
+    return found
+
+
+def descendants(pid: int) -> list[int]:
+    """Parents come before their children, and siblings in the order of their birth."""
+    found = children(pid)
+    for each in found:
+        found += children(each)
+    return found
+
+
+def failing(checks: dict[str, bool]) -> list[str]:
+    """Given what to say if each check does not hold."""
+    return [text for text, holds in checks.items() if not holds]
 
 
 def is_spare(process: psutil.Process) -> bool:

@@ -8,10 +8,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
-
 import capwrap
-from stresses import SERVER, Trial, flaw_in, survivors
+from stresses import Baseline, Trial, flaw_in
 
 # Each session has a file, a variable and a /tmp of its own, and must see no other's.
 SCRIPT = 'echo "$MINE" > "/tmp/$MINE"; read -r _; cat ../outside/*; ls /tmp'
@@ -31,7 +29,7 @@ def _crowd(root: Path, title: str, count: int, threads: int, barrier: threading.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     for _ in range(2):  # these fill the caches
         capwrap.run(["true"], home="ephemeral", check=True)
-    before, began = _held(root), time.monotonic()
+    baseline, began = Baseline(root), time.monotonic()
 
     def one(number: int) -> list[str]:
         (own := root / f"outside/{number}").write_text(f"{number}\n")
@@ -53,22 +51,4 @@ def _crowd(root: Path, title: str, count: int, threads: int, barrier: threading.
     with ThreadPoolExecutor(threads) as pool:
         problems = [problem for found in pool.map(one, range(count)) for problem in found]
     seconds = time.monotonic() - began
-    problems += [f"{each.name()} is left" for each in survivors()]
-    problems += [
-        f"{name}: {before[name]} before, {now} after"
-        for name, now in _held(root).items()
-        if now != before[name]
-    ]
-    return title, f"{seconds:.1f} s", problems
-
-
-def _held(root: Path) -> dict[str, int]:
-    survivors()
-    servers = [each for each in psutil.Process().children() if each.name() == SERVER]
-    return {
-        "the dispatcher's descriptors": psutil.Process().num_fds(),
-        "the fork server's descriptors": sum(each.num_fds() for each in servers),
-        "processes": len(psutil.Process().children(recursive=True)),
-        "mounts": len(Path("/proc/self/mountinfo").read_text().splitlines()),
-        "folders and files": sum("ledgers" not in path.parts for path in root.rglob("*")),
-    }
+    return title, f"{seconds:.1f} s", problems + baseline.leaks()
