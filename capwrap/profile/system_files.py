@@ -31,7 +31,8 @@ def _passwd(home: str) -> str:
 
         try:
             name = pwd.getpwuid(uid).pw_name
-        except KeyError:
+        except KeyError as error:
+            _pass_on_interrupt(error)
             name = f"user{uid}"
         rows.append(own := [name, "x", str(uid), str(os.getgid()), "", "", "/bin/sh"])
     own[5] = own[5] if ":" in home or "\n" in home else home
@@ -45,10 +46,17 @@ def _group() -> str:
 
         try:
             name = grp.getgrgid(gid).gr_name
-        except KeyError:
+        except KeyError as error:
+            _pass_on_interrupt(error)
             name = f"group{gid}"
         rows.append([name, "x", str(gid), ""])
     return _text(rows)
+
+
+def _pass_on_interrupt(error: KeyError) -> None:
+    """CPython runs signal handlers while it words this error, and puts a bare one in place of theirs."""
+    if not error.args:
+        raise KeyboardInterrupt from None
 
 
 def _rows(path: str, width: int) -> list[list[str]]:
