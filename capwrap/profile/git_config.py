@@ -7,6 +7,7 @@ not there, so a session gets a new file with the keys listed here and nothing el
 import os
 
 from capwrap.authority import globs
+from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Iterator, Mapping
 from capwrap.profile.documents import peek
 
@@ -23,6 +24,38 @@ _CARRIED = frozenset(
 )
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\n": ""}
 DEEPEST = 10  # a file read at this depth has its includes named, and not followed
+MOST_INCLUDES = 4096
+MOST_BYTES = 4 << 20
+
+
+class Budget:
+    """For all the files of one reading. What is left unread might name a path to guard, so it refuses."""
+
+    def __init__(self) -> None:
+        self._includes, self._bytes, self._key_bytes = MOST_INCLUDES, MOST_BYTES, MOST_BYTES
+
+    def settings(self, path: str) -> Iterator[Setting]:
+        data = peek(path, self._bytes + 1)
+        self._bytes -= len(data)
+        if self._bytes < 0:
+            raise _excess(path, f"is larger than {MOST_BYTES >> 20} MiB")
+        for key, value in _parse(os.fsdecode(data).removeprefix("\ufeff")):
+            self._key_bytes -= len(key)  # each repeats the name of its section
+            if self._key_bytes < 0:
+                raise _excess(path, f"has more than {MOST_BYTES >> 20} MiB of keys")
+            yield key, value
+
+    def count_include(self, path: str) -> None:
+        self._includes -= 1
+        if self._includes < 0:
+            raise _excess(path, f"has more than {MOST_INCLUDES:,} includes")
+
+
+def _excess(path: str, problem: str) -> CapwrapError:
+    return CapwrapError(
+        f"{path}: with this file, git's configuration {problem}. "
+        "Look at it first: a session may have written it"
+    )
 
 
 def users_settings(environ: Mapping[str, str], home: str, git_dir: str | None) -> list[Setting]:
@@ -30,20 +63,22 @@ def users_settings(environ: Mapping[str, str], home: str, git_dir: str | None) -
     paths = [] if environ.get("GIT_CONFIG_NOSYSTEM") else [environ.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig")]
     own = environ.get("GIT_CONFIG_GLOBAL")
     paths += [own] if own else [f"{_config_home(environ, home)}/git/config", f"{home}/.gitconfig"]
-    return [setting for path in paths for setting in read(path, home, git_dir)]
+    budget = Budget()
+    return [setting for path in paths for setting in read(path, home, git_dir, budget)]
 
 
-def read(path: str, home: str, git_dir: str | None, depth: int = 0) -> Iterator[Setting]:
+def read(path: str, home: str, git_dir: str | None, budget: Budget, depth: int = 0) -> Iterator[Setting]:
     """A file's settings, with those that it includes. An include is given as `include.path` in full."""
-    for key, value in _parse(os.fsdecode(peek(path)).removeprefix("\ufeff")):
+    for key, value in budget.settings(path):
         if not (key.startswith(("include.", "includeif.")) and key.endswith(".path")):
             yield key, value
             continue
+        budget.count_include(path)
         included = os.path.join(os.path.dirname(path), expand(value, home))
         yield "include.path", included
         condition = key.partition(".")[2].removesuffix("path").removesuffix(".")
         if depth < DEEPEST and (not condition or _holds(condition, path, home, git_dir)):
-            yield from read(included, home, git_dir, depth + 1)
+            yield from read(included, home, git_dir, budget, depth + 1)
 
 
 def expand(value: str, home: str) -> str:
@@ -107,14 +142,15 @@ def _header(line: str) -> tuple[str, str]:
 
 
 def _value(line: str, following: Iterator[str]) -> str:
-    value, spaces, quoted = "", "", False
+    value: list[str] = []
+    kept, quoted = 0, False  # spaces count only once something follows them
     chars = list(reversed(line.lstrip()))
     while chars:
         char = chars.pop()
         if char in "#;" and not quoted:
             break
         if char in " \t" and not quoted:
-            spaces += char
+            value.append(char)
             continue
         if char == '"':
             quoted, char = not quoted, ""
@@ -122,5 +158,6 @@ def _value(line: str, following: Iterator[str]) -> str:
             escaped = chars.pop() if chars else "\n"
             char = _ESCAPES.get(escaped, escaped)
             chars = list(reversed(next(following, ""))) if escaped == "\n" else chars
-        value, spaces = value + spaces + char, ""
-    return value
+        value.append(char)
+        kept = len(value)
+    return "".join(value[:kept])

@@ -38,7 +38,8 @@ def find(survey: Survey) -> Repository | None:
         return Repository(own, common) if sound else None
     if not (config := survey.find(f"{own.path}/config")).mode:
         return None
-    tree = dict(git_config.read(config.path, survey.home, None, git_config.DEEPEST)).get("core.worktree")
+    settings = git_config.read(config.path, survey.home, None, git_config.Budget(), git_config.DEEPEST)
+    tree = dict(settings).get("core.worktree")
     sound = bool(tree and survey.find(os.path.join(own.path, tree)).path == survey.workspace)
     return Repository(own, own) if sound else None
 
@@ -51,9 +52,10 @@ def sensitive_paths(
     paths = [] if survey.find(dot_git).is_folder else [dot_git]
     if not repository:
         return paths
+    budget = git_config.Budget()
     for folder in git_dirs(repository.common.path, survey):
         paths += [f"{folder}/{name}" for name in SENSITIVE]
-        local = list(git_config.read(f"{folder}/config", survey.home, folder))
+        local = list(git_config.read(f"{folder}/config", survey.home, folder, budget))
         paths += [value for key, value in local if key == "include.path"]
         tree = os.path.join(folder, dict(local).get("core.worktree", "")) if "/modules/" in folder else None
         paths += [f"{tree}/.git"] if tree and os.path.isfile(f"{tree}/.git") else []
