@@ -13,29 +13,35 @@ from capwrap.profile.survey import Survey
 
 # The workspace may be huge, so the search for nested repositories stops after this many entries.
 MOST_ENTRIES = 1000
+# Likewise for all the changed indexes together.
+MOST_GITLINKS = 4096
+MOST_INDEX_BYTES = 256 << 20
 _GITLINK_MODE = (0o160000).to_bytes(4, "big")
 _MODE_TO_NAME = 38  # bytes, within an entry of git's index
 
 
 def changed_since(
     since: int, workspace: str, git_dir: str | None, watched: list[str], guarded: Container[str]
-) -> list[str]:
-    """Paths whose ctime, which no agent can set, is `since` (in nanoseconds) or later."""
+) -> tuple[list[str], list[str]]:
+    """Paths whose ctime, which no agent can set, is `since` (in nanoseconds) or later.
+
+    With them come the indexes that were not searched to their end.
+    """
     candidates = list(watched)
     folders = list(git_dirs(git_dir, Survey(workspace, ""))) if git_dir else []
     candidates += [f"{folder}/{name}" for folder in folders for name in SENSITIVE]
     candidates += [f"{folder}/rebase-merge/git-rebase-todo" for folder in folders]
     changed = [path for path in dict.fromkeys(candidates) if path not in guarded and _is_new(path, since)]
     indexes = [index for folder in folders if _is_new(index := f"{folder}/index", since)]
-    nested = {
-        *_nested(workspace, since),
-        *(path for index in indexes for path in _gitlinks(index, workspace)),
-    }
-    return changed + [
+    names, unfinished = _gitlinks(indexes)
+    linked = (path for name in names if os.path.lexists(path := f"{workspace}/{os.fsdecode(name)}/.git"))
+    nested = {*_nested(workspace, since), *linked}
+    changed += [
         path
         for path in sorted(nested - {git_dir, *changed})
         if path not in guarded and _runs_something_new(path, since)
     ]
+    return changed, unfinished
 
 
 def _is_new(path: str, since: int) -> bool:
@@ -105,10 +111,16 @@ def _git_dirs_at(folder: str) -> Iterator[str]:
         yield folder
 
 
-def _gitlinks(index: str, workspace: str) -> Iterator[str]:
-    """The repositories that `git status` would enter, however deep they lie."""
-    data, at = peek(index, 1 << 28), 0
-    while (at := data.find(_GITLINK_MODE, at) + 1) > 0:
-        name = data[at - 1 + _MODE_TO_NAME : at + 4096].partition(b"\0")[0]
-        if name and os.path.lexists(path := f"{workspace}/{os.fsdecode(name)}/.git"):
-            yield path
+def _gitlinks(indexes: list[str]) -> tuple[set[bytes], list[str]]:
+    """The repositories that `git status` would enter, however deep they lie, and the indexes cut short."""
+    names, unfinished = set(), []
+    matches, room = MOST_GITLINKS, MOST_INDEX_BYTES
+    for index in indexes:
+        data, at = peek(index, room + 1), 0
+        while (at := data.find(_GITLINK_MODE, at) + 1) and matches:
+            names.add(data[at - 1 + _MODE_TO_NAME : at + 4096].partition(b"\0")[0])
+            matches -= 1
+        if at or len(data) > room:
+            unfinished.append(index)
+        room = max(room - len(data), 0)
+    return names - {b""}, unfinished

@@ -10,6 +10,10 @@ from capwrap.profile.task import Task
 from capwrap.sandbox.enforcement import LANDLOCK
 
 _CLOCK_REALTIME_COARSE = 5  # the clock that dates files
+_CUT_SHORT = (
+    "changed during the session, and holds too much to search for nested repositories. "
+    "One that it names can make git run programs"
+)
 
 
 class Aftermath:
@@ -33,10 +37,13 @@ class Aftermath:
             if task.tier == LANDLOCK:  # its guards stop nothing in a writable folder
                 covered -= {rule.resource for rule in task.start.forbids if rule.guard}
                 watched += [f"{folder}/{name}" for folder in task.git_paths for name in survey.names(folder)]
-            for path in git_changes.changed_since(
+            changed, unfinished = git_changes.changed_since(
                 self._since, host.workspace, task.git_dir, watched, covered
-            ):
+            )
+            for path in changed:
                 yield (
                     path,
                     "was made or changed during the session, and can make git run programs. Look at it first",
                 )
+            for path in unfinished:
+                yield path, _CUT_SHORT

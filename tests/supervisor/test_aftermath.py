@@ -45,3 +45,10 @@ def test_a_backdated_change_is_reported_however_the_command_ends(box, ending):
 def test_a_hook_written_under_a_lifted_guard_is_not_reported(box):
     make_repository(box)
     assert reported(box, box.sh("touch .git/hooks/pre-commit", "--write", ".git/hooks")) == []
+
+
+def test_an_index_that_is_too_full_to_search_is_reported(box):
+    make_repository(box)
+    result = box.py(r'open(".git/index", "wb").write(b"\0\0\xe0\0x" * 4_000_000)')
+    assert reported(box, result) == [".git/index"]
+    assert "holds too much to search for nested repositories" in result.stderr
