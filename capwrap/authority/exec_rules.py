@@ -17,11 +17,11 @@ and a doubt counts against the request.
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from capwrap.authority.records import Constraints
-from capwrap.authority.resources import HELPER_OF, KINSHIPS
+from capwrap.authority.resources import HELPER_OF, KINSHIPS, LONGEST_ACT, is_overlong
 
 Words = tuple[str, ...]
 
@@ -30,6 +30,7 @@ _PIECE = re.compile(
 )
 _WORDS = tuple, Sequence  # the first is by far the quicker to test for
 _OPEN, _CLOSE = "<open>", "<close>"  # no piece is spelt so
+_SHORT = 256  # characters of a pattern of which many are remembered
 
 
 class _Part(NamedTuple):
@@ -45,6 +46,8 @@ class _Pattern(NamedTuple):
 
 def check(pattern: str) -> None:
     """Raise ValueError if this is not a pattern."""
+    if is_overlong(pattern, LONGEST_ACT):
+        raise ValueError(f'the pattern "{pattern[:40]}..." is longer than {LONGEST_ACT:,} bytes')
     _parse(pattern)
 
 
@@ -141,7 +144,7 @@ def may_match(pattern: str, words: Sequence[str]) -> bool:
     parts, open_ended, _ = _parse(pattern)
     wanted = [word for part in parts if not part.repeats for word in part.words]
     options = [each for each in wanted if each[0].startswith("-")]
-    operands = [each for each in wanted if each not in options]
+    operands = [each for each in wanted if not each[0].startswith("-")]
     if not all(_holds(each, words) for each in options):
         return False
     matched, previous = {0}, ""  # how many operands each reading of the words has found so far
@@ -178,8 +181,11 @@ def _is(parts: Words, word: str) -> bool:
     return True
 
 
-@cache
 def _parse(pattern: str) -> _Pattern:
+    return _short(pattern) if len(pattern) <= _SHORT else _long(pattern)
+
+
+def _read(pattern: str) -> _Pattern:
     pieces = _PIECE.findall(pattern)
     if "".join(pieces) != pattern:
         raise ValueError(f'the pattern "{pattern}" has an open quote, or ends in a backslash')
@@ -190,19 +196,31 @@ def _parse(pattern: str) -> _Pattern:
         elif piece == "[" and (at == 0 or pieces[at - 1].isspace()):
             opening = at
     parts: list[_Part] = []
-    words: list[Words] = []
+    spelt: list[list[list[str]]] = []  # each word, as the pieces between its stars
     for previous, piece in zip([" ", *pieces], pieces, strict=False):
         if piece in (_OPEN, _CLOSE):
-            parts, words = [*parts, _Part(tuple(words), piece == _CLOSE)], []
+            parts.append(_Part(_joined(spelt), piece == _CLOSE))
+            spelt = []
         elif not piece.isspace():
-            words += [("",)] if previous.isspace() or previous == _OPEN else []
-            words[-1] = (*words[-1], "") if piece == "*" else (*words[-1][:-1], words[-1][-1] + _text(piece))
-    open_ended = words[-1:] == [("", "")]
-    parts.append(_Part(tuple(words[:-1] if open_ended else words)))
+            spelt += [[[]]] if previous.isspace() or previous == _OPEN else []
+            if piece == "*":
+                spelt[-1].append([])
+            else:
+                spelt[-1][-1].append(_text(piece) if piece[1:] else piece)
+    words = _joined(spelt)
+    open_ended = words[-1:] == (("", ""),)
+    parts.append(_Part(words[:-1] if open_ended else words))
     parts = [part for part in parts if part.words]
     is_plain = not any(part.repeats or any(word[1:] for word in part.words) for part in parts)
     plain = tuple(word[0] for part in parts for word in part.words) if is_plain else None
     return _Pattern(tuple(parts), open_ended, plain)
+
+
+_short, _long = lru_cache(16384)(_read), lru_cache(64)(_read)
+
+
+def _joined(spelt: list[list[list[str]]]) -> tuple[Words, ...]:
+    return tuple(tuple(map("".join, word)) for word in spelt)
 
 
 def _text(piece: str) -> str:

@@ -4,7 +4,11 @@ A host path is absolute and free of symlinks, and stands for a file or a whole s
 place that exists only for the session. `fd:NAME=PATH` is a pre-opened handle.
 """
 
+from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Container
+
+LONGEST_PATH = 4096  # bytes, as in the kernel
+LONGEST_ACT = 64 << 10  # bytes of a command with its words, or of a request or a tool call
 
 PRIVATE_HOME = "private:home"
 PRIVATE_TMP = "private:tmp"
@@ -71,6 +75,15 @@ def is_path(resource: str) -> bool:
     return resource.startswith("/")
 
 
+def is_overlong(text: str, most: int = LONGEST_PATH) -> bool:
+    return len(text) > most or (not text.isascii() and len(text.encode(errors="replace")) > most)
+
+
+def check_length(what: str, text: str, most: int = LONGEST_PATH) -> None:
+    if is_overlong(text, most):
+        raise CapwrapError(f'{what} is longer than {most:,} bytes: "{text[:40]}..."')
+
+
 def within(path: str, tree: str) -> bool:
     """Whether `path` is `tree` or lies beneath it."""
     return path == tree or path.startswith(tree if tree == "/" else tree + "/")
@@ -81,9 +94,10 @@ def parent(path: str) -> str:
 
 
 def lineage(resource: str) -> list[str]:
-    """The resource, then every resource that covers it, nearest first."""
+    """The resource, then every resource that covers it, nearest first. No rule is on an overlong path."""
     found = [resource]
     if resource[:1] == "/" != resource:
+        resource = resource[: LONGEST_PATH + 1]
         while resource := resource.rpartition("/")[0]:
             found.append(resource)
         found.append("/")
@@ -95,7 +109,7 @@ def nearest(path: str, trees: Container[str]) -> str | None:
     while path not in trees:
         if path[:1] != "/" or path == "/":
             return None
-        path = path.rpartition("/")[0] or "/"
+        path = path[: LONGEST_PATH + 1].rpartition("/")[0] or "/"
     return path
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from capwrap.authority import tools
 from capwrap.authority.errors import unknown
-from capwrap.authority.resources import within
+from capwrap.authority.resources import LONGEST_PATH, is_overlong, within
 
 Bounds = dict[str, Any]
 Resolver = Callable[[str], str]
@@ -111,6 +111,8 @@ def _unmet(rules: Mapping[str, Any], value: Any, real: Resolver | None) -> str:
                     isinstance(value, str) and value.startswith(bound),
                     "a string that starts with {}",
                 )
+            case "path_under" if isinstance(value, str) and is_overlong(value):
+                return f"a path of at most {LONGEST_PATH:,} bytes"
             case "path_under":
                 met, demand = _lies_under(value, bound, real), 'an absolute path under {}, with no ".."'
             case "each" if isinstance(value, list):

@@ -6,11 +6,10 @@ can only be hidden together with the shell, and only from the models that call t
 """
 
 import json
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from capwrap.authority import tools
+from capwrap.authority import bounded_toml, tools
 from capwrap.harness.records import Launch, Menu, Reader, Setting, options, refuse
 
 _EDITING = ("Edit", "Write")
@@ -160,7 +159,7 @@ def _settings(argv: Sequence[str]) -> Iterator[tuple[str, Any]]:
         elif flag in ("-c", "--config"):
             key, _, text = text.partition("=")
             try:
-                value = tomllib.loads(f"value = {text}")["value"]
+                value = bounded_toml.loads(f"value = {text}")["value"]
             except (ValueError, RecursionError):
                 value = text.strip()
             yield from _flattened(key.strip().replace('"', ""), value)

@@ -8,11 +8,10 @@ server, so each is an extension in the private home.
 
 import json
 import re
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from capwrap.authority import tools
+from capwrap.authority import bounded_toml, tools
 from capwrap.harness.records import Launch, Menu, Reader, Setting, options, refuse
 
 _SHELL = "run_shell_command"
@@ -83,7 +82,7 @@ def measure(argv: Sequence[str], read: Reader) -> frozenset[str] | None:
         rule
         for path in paths
         if path != _USERS_POLICIES
-        for rule in tomllib.loads(read(path)).get("rule", ())
+        for rule in bounded_toml.loads(read(path)).get("rule", ())
     ]
     if not rules:
         return None

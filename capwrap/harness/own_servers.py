@@ -6,7 +6,10 @@ import stat
 from collections.abc import Collection
 from typing import Any
 
-_LARGEST = 64 << 20
+from capwrap.authority.errors import CapwrapError
+
+LARGEST = 64 << 20
+LARGEST_IN_WORKSPACE = 256 << 10
 _FILES = {
     "claude": ("~/.claude.json", ".mcp.json"),
     "codex": ("~/.codex/config.toml", ".codex/config.toml"),
@@ -18,7 +21,14 @@ def left_out(name: str, home: str, workspace: str, kept: Collection[str]) -> str
     """One line that names the servers that this session lacks, or nothing."""
     missing: dict[str, list[str]] = {}
     for file in _FILES.get(name, ()):
-        document = _load(home + file[1:] if file.startswith("~") else f"{workspace}/{file}")
+        try:
+            document = (
+                _load(home + file[1:], LARGEST)
+                if file.startswith("~")
+                else _load(f"{workspace}/{file}", LARGEST_IN_WORKSPACE)
+            )
+        except CapwrapError:  # this line is only advice
+            continue
         if names := [server for server in declared(document, workspace) if server not in kept]:
             missing[file] = names
     if not missing:
@@ -31,8 +41,8 @@ def left_out(name: str, home: str, workspace: str, kept: Collection[str]) -> str
 
 
 def of_codex_project(workspace: str) -> dict[str, bool]:
-    """Each server's name, and whether it has a URL."""
-    servers = declared(_load(f"{workspace}/.codex/config.toml"), workspace)
+    """Each server's name, and whether it has a URL. A file past the limits refuses: Codex may yet read it."""
+    servers = declared(_load(f"{workspace}/.codex/config.toml", LARGEST_IN_WORKSPACE), workspace)
     return {name: isinstance(server, dict) and "url" in server for name, server in servers.items()}
 
 
@@ -52,16 +62,24 @@ def _table(document: object, key: str) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def _load(path: str) -> object:
+def _load(path: str, most: int) -> object:
     """Nothing, for a file that cannot be read. An agent may have put a FIFO in its place."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
             regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-            text = file.read(_LARGEST).decode("utf-8-sig") if regular else ""
-        if not path.endswith(".toml"):
-            return json.loads(text)
-        import tomllib
-
-        return tomllib.loads(text)
+            data = file.read(most + 1) if regular else b""
+        if len(data) > most:
+            raise CapwrapError(f"{path}: the file is larger than {most >> 10:,} KiB")
+        text = data.decode("utf-8-sig")
+        return _parse_toml(text, path) if path.endswith(".toml") else json.loads(text)
     except (OSError, ValueError, RecursionError):
         return None
+
+
+def _parse_toml(text: str, path: str) -> object:
+    from capwrap.authority import bounded_toml
+
+    try:
+        return bounded_toml.loads(text)
+    except bounded_toml.TooDeep as error:
+        raise CapwrapError(f"{path}: {error}") from None

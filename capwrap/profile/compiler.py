@@ -44,6 +44,7 @@ class Compiler:
             survey.veil(parent.sees)
             self._chosen = subtask.load(names, survey, parent, cache)
             self._profiles = subtask.adopted(loader.flatten(self._chosen), parent)
+            subtask.check_filled(self._profiles, options.set)
         else:
             self._chosen = loader.load(names, workspace, survey.home, cache)
             self._profiles = [services.adopt(profile) for profile in loader.flatten(self._chosen)]

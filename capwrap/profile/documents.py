@@ -79,12 +79,14 @@ def decode(data: bytes, shown: str) -> str:
 
 
 def parse_toml(data: bytes, shown: str) -> "Table":
-    import tomllib
+    from capwrap.authority import bounded_toml
 
     text = decode(data, shown)
     try:
-        return Table(tomllib.loads(text), shown)
-    except (ValueError, RecursionError) as error:
+        return Table(bounded_toml.loads(text), shown)
+    except bounded_toml.TooDeep as error:
+        raise CapwrapError(f"{shown}: {error}") from None
+    except ValueError as error:
         raise CapwrapError(f"{shown}: not valid TOML: {error}{_culprit(text, error)}") from None
 
 
@@ -125,10 +127,8 @@ class Table:
     def fail(self, key: str, problem: str) -> NoReturn:
         raise CapwrapError(f"{self.where(key)}: {problem}")
 
-    def allow(self, keys: Iterable[str], unenforced: Iterable[str] = ()) -> None:
+    def allow(self, keys: Iterable[str]) -> None:
         for key in self.data:
-            if key in unenforced:
-                self.fail(key, "this release cannot enforce it")
             if key not in keys:
                 self.fail("", unknown("key", key, keys))
 

@@ -47,15 +47,18 @@ _BY_NAME = {name: flag for flag in FLAGS for name in flag.names}
 def parse(arguments: Sequence[str]) -> tuple[Options, list[str]] | None:
     """The options and the command, which starts at `--` or at the first bare word. None asks for help."""
     values: dict[str, Any] = {}
-    rest = list(arguments)
-    while rest and rest[0].startswith("-") and rest[0] != "-":
-        if (word := rest.pop(0)) == "--":
+    rest = list(reversed(arguments))
+    while rest and rest[-1].startswith("-") and rest[-1] != "-":
+        if (word := rest.pop()) == "--":
             break
         if word in HELP:
             return None
         flag, value = _take(word, rest)
-        values[flag.field] = [*values.get(flag.field, ()), value] if flag.repeatable else value
-    return to_options(values), rest
+        if flag.repeatable:
+            values.setdefault(flag.field, []).append(value)
+        else:
+            values[flag.field] = value
+    return to_options(values), rest[::-1]
 
 
 def to_options(values: Mapping[str, Any]) -> Options:
@@ -70,6 +73,7 @@ def to_options(values: Mapping[str, Any]) -> Options:
 
 
 def _take(word: str, rest: list[str]) -> tuple[Flag, str | bool]:
+    """`rest` has the words that follow, last first."""
     name, joined, value = word.partition("=") if word.startswith("--") else (word[:2], word[2:], word[2:])
     if not (flag := _BY_NAME.get(name)):
         raise CapwrapError(unknown("option", name, _BY_NAME))
@@ -77,6 +81,6 @@ def _take(word: str, rest: list[str]) -> tuple[Flag, str | bool]:
         if joined:
             raise CapwrapError(f"{name} takes no value")
         return flag, True
-    if not joined and (not rest or rest[0] == "--"):
+    if not joined and (not rest or rest[-1] == "--"):
         raise CapwrapError(f"{name} needs a value: {name} {flag.value}")
-    return flag, value if joined else rest.pop(0)
+    return flag, value if joined else rest.pop()

@@ -5,6 +5,7 @@ import os
 from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.hints import Callable, Iterable, Sequence, TypeVar
 from capwrap.authority.provenance import digest_bytes
+from capwrap.authority.resources import check_length
 from capwrap.profile import schema
 from capwrap.profile.documents import as_path, parse_toml, read_bytes
 from capwrap.profile.parse_cache import parse_cached
@@ -75,6 +76,7 @@ class _Loader:
 
     def load(self, name: str, child: Profile | None, chain: tuple[Profile, ...]) -> Profile:
         where = f"{child.name}: extends: " if child else ""
+        check_length(f"{where}the profile's path", name)
         path, shown, author = self._find(as_path(name), child, where)
         real = os.path.realpath(path) if author == FILE else path
         if real in self._loaded:

@@ -9,7 +9,7 @@ from capwrap.authority import exec_rules, hosts, http_rules, resources
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.host import Host
 from capwrap.authority.records import load_json
-from capwrap.authority.resources import FILE_ACTIONS, nearest
+from capwrap.authority.resources import FILE_ACTIONS, LONGEST_ACT, check_length, nearest
 from capwrap.profile import programs
 from capwrap.profile.survey import Survey
 
@@ -29,9 +29,14 @@ class Named(NamedTuple):
 def resource_named(action: str, text: str, host: Host, env: Mapping[str, str]) -> Named:
     if not text.strip():
         raise CapwrapError("the resource is empty")
+    check_length("the working folder", host.workspace)
+    if action in ("read", "write"):
+        check_length("the path", text)
+    check_length("the command" if action == "execute" else "the resource", text, LONGEST_ACT)
     if action == "connect" and text.startswith(("/", "./", "../", "~/")):
         survey = Survey(host.workspace, host.home)
-        return Named(survey.find(survey.absolute(text)).path)
+        check_length("the path", text)
+        return Named(_real(survey.absolute(text), survey))
     if action not in FILE_ACTIONS:
         return _service(action, text)
     if text in resources.PRIVATE or text.startswith("fd:"):
@@ -40,6 +45,7 @@ def resource_named(action: str, text: str, host: Host, env: Mapping[str, str]) -
     if action != "execute" or survey.find(survey.absolute(text)).is_folder:
         return Named(_place(survey.absolute(text), survey, host))
     name, *arguments = [text] if survey.exists(survey.absolute(text)) else _words(text)
+    check_length("the program's path", name)
     located = "/" not in name and programs.locate(name, env["PATH"], survey)
     path = located or survey.absolute(name)
     if not (located or "/" in name or survey.exists(path)):
@@ -80,12 +86,18 @@ def _words(text: str) -> list[str]:
         raise CapwrapError(f'"{text}" is not a command: {str(error).lower()}') from None
 
 
+def _real(path: str, survey: Survey) -> str:
+    if resources.is_overlong(real := survey.find(path).path):
+        raise CapwrapError(f"the path leads to one that is longer than {resources.LONGEST_PATH:,} bytes")
+    return real
+
+
 def _place(path: str, survey: Survey, host: Host) -> str:
     """A name means the host's object where there is one, and otherwise what the session has in its place."""
     plain = os.path.normpath(path)
     if plain in host.files:
         return resources.PRIVATE_GIT if "git" in plain else resources.PRIVATE_ETC
-    real = plain if nearest(plain, _PLACES) in ("/dev", "/proc") else survey.find(path).path
+    real = plain if nearest(plain, _PLACES) in ("/dev", "/proc") else _real(path, survey)
     if not (place := nearest(real, _PLACES)) or nearest(real, host.folders):
         return real
     first = f"{place}/{real[len(place) + 1 :].partition('/')[0]}"

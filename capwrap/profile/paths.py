@@ -9,7 +9,7 @@ import os
 from capwrap.authority import globs
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import NamedTuple
-from capwrap.authority.resources import within
+from capwrap.authority.resources import LONGEST_PATH, check_length, within
 from capwrap.profile import matching, templates
 from capwrap.profile.documents import as_path
 from capwrap.profile.schema import DISCOVERED, FLAG, LITERAL, Entry
@@ -28,7 +28,8 @@ class Spelling(NamedTuple):
 
 
 def spellings(entry: Entry, parameters: templates.Parameters, survey: Survey) -> list[Spelling]:
-    if (text := entry.resource)[:1] == "/" and text.isascii() and _SPECIAL.isdisjoint(text):  # as most are
+    is_plain = (text := entry.resource)[:1] == "/" and text.isascii() and _SPECIAL.isdisjoint(text)
+    if is_plain and len(text) <= LONGEST_PATH:  # as most are
         return [Spelling(text, text, None, None)]
     parts, texts, patterns = [entry.resource], [entry.resource], [entry.resource]
     if entry.author not in LITERAL:
@@ -38,6 +39,8 @@ def spellings(entry: Entry, parameters: templates.Parameters, survey: Survey) ->
             patterns = templates.fill(entry.resource, parameters, globs.escape)
         except ValueError as error:
             raise CapwrapError(f"{entry.origin}: {error}") from None
+    for text in (*texts, parts[0]):
+        check_length(f"{entry.origin}: the path", text)
     in_home = parts == ["~"] or parts[0].startswith("~/")
     is_glob = entry.author != DISCOVERED and globs.is_pattern("".join(parts[::2]))
     fence = _fence(parts[0], survey) if parts[1:] else None

@@ -4,23 +4,33 @@ They only say what is asked for. So they are read with the parent's own rights, 
 would have the supervisor read or run something on the host.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.profile import loader
+from capwrap.profile import loader, templates
 from capwrap.profile.documents import read_plain_file
 from capwrap.profile.request import Parent
-from capwrap.profile.schema import BUILT_IN, Profile
+from capwrap.profile.schema import BUILT_IN, Entry, Profile
 from capwrap.profile.survey import Survey
+
+MOST_BYTES = 64 << 10  # of all its profile files together
+MOST_FILLED = 256 << 10  # characters of all their entries that have parameters, once those are filled
 
 
 def load(names: Sequence[str], survey: Survey, parent: Parent, cache: str) -> list[Profile]:
+    left = MOST_BYTES
+
     def read(path: str, shown: str) -> bytes:
+        nonlocal left
         if not parent.reads(real := survey.find(path).path):
             raise CapwrapError(
                 f"{shown}: a sub-agent's profile must be a host file that this session may read"
             )
-        return read_plain_file(real, shown)
+        left -= len(data := read_plain_file(real, shown))
+        if left < 0:
+            raise CapwrapError(f"{shown}: a sub-agent's profiles may hold {MOST_BYTES >> 10} KiB in all")
+        return data
 
     chosen = loader.load(names, survey.workspace, survey.home, cache, read)
     in_force = {profile.hash for profile in parent.task.profiles}
@@ -33,6 +43,31 @@ def load(names: Sequence[str], survey: Survey, parent: Parent, cache: str) -> li
             )
             raise CapwrapError(f"{profile.name}: {key}: not for a sub-agent, since {whose}")
     return chosen
+
+
+def check_filled(profiles: Sequence[Profile], parameters: templates.Parameters) -> None:
+    """Parameters multiply, so a short profile can stand for a great many resources."""
+    left = MOST_FILLED
+    for entry in (entry for profile in profiles for entry in _entries(profile)):
+        waiting = [entry.resource, entry.arguments]
+        while waiting:
+            if isinstance(value := waiting.pop(), dict | list | tuple):
+                waiting += value.values() if isinstance(value, dict) else value
+            elif isinstance(value, str) and "{" in value:
+                with suppress(ValueError):  # a stray brace is for whatever fills it to judge
+                    left -= templates.size(value, parameters)
+        if left < 0:
+            raise CapwrapError(
+                f"{entry.origin}: with their parameters filled, "
+                f"a sub-agent's entries may hold {MOST_FILLED >> 10} KiB in all"
+            )
+
+
+def _entries(profile: Profile) -> Iterator[Entry]:
+    yield from (*profile.needs, *profile.forbids, *profile.guards, *profile.irreversible)
+    yield from profile.default_tools or ()
+    yield from (entry for state in profile.states.values() for entry in state.entries)
+    yield from (entry for ranking in profile.ranks for rank in ranking for entry in rank)
 
 
 def adopted(profiles: Sequence[Profile], parent: Parent) -> list[Profile]:

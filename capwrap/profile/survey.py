@@ -9,7 +9,7 @@ import os
 import stat
 
 from capwrap.authority.hints import Callable, NamedTuple
-from capwrap.authority.resources import parent, within
+from capwrap.authority.resources import LONGEST_PATH, parent, within
 
 _MOST_LINKS = 40
 _SHORT = 200  # characters of a path whose folders may be found by recursion
@@ -28,6 +28,17 @@ class Found(NamedTuple):
     @property
     def is_program(self) -> bool:
         return stat.S_ISREG(self.mode) and os.access(self.path, os.X_OK)
+
+
+def _as_spelt(start: str, names: list[str]) -> str:
+    """Where the rest of a path would lead, from a place at which there is nothing to look."""
+    steps = start.split("/")[1:]
+    for name in names:
+        if name == "..":
+            del steps[-1:]
+        elif name not in ("", "."):
+            steps.append(name)
+    return "/" + "/".join(steps)
 
 
 class Survey:
@@ -72,10 +83,10 @@ class Survey:
         here, mode, problem = "", stat.S_IFDIR, 0
         links: list[tuple[str, str]] = []
         names = path.split("/")[::-1]
-        while names:
+        while names and mode:
             if (name := names.pop()) in ("", "."):
                 continue
-            if mode and not stat.S_ISDIR(mode):
+            if not stat.S_ISDIR(mode):
                 mode, problem = 0, errno.ENOTDIR
             if name == "..":
                 here = here.rpartition("/")[0]
@@ -91,6 +102,11 @@ class Survey:
             if target:
                 mode, problem = 0, errno.ELOOP
             here = step
+        if names:
+            here = _as_spelt(here, names[::-1])
+        if len(here) > LONGEST_PATH:  # links can make it forty times as long, so only its start is kept
+            here = here[: LONGEST_PATH + 2].rstrip("/")
+            problem = problem if problem == errno.EPERM else errno.ENAMETOOLONG
         return Found(here or "/", mode, tuple(links), problem)
 
     def as_stored(self, path: str) -> str:
@@ -150,11 +166,6 @@ class Survey:
         if within(found.path, self.workspace):
             return True
         return bool(found.links) and any(within(link, self.workspace) for link, _ in found.links)
-
-    def nearest_existing(self, path: str) -> Found:
-        while not (found := self.find(path)).mode:
-            path = parent(path)
-        return found
 
     def _look(self, path: str) -> tuple[int, str, int]:
         if self._sees and not self._sees(path):

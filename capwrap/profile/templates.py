@@ -3,27 +3,35 @@
 from capwrap.authority.hints import Callable, Mapping, Sequence
 
 MOST_RESULTS = 100_000
+MOST_FILLED = 16 << 20  # characters of all that one template stands for
 
 Parameters = Mapping[str, Sequence[str]]
 
 
 def split(template: str) -> list[str]:
     """Literal text at the even places, and keys at the odd ones."""
-    parts, at = [""], 0
-    while at < len(template) and ("{" in template or "}" in template):
+    if "{" not in template and "}" not in template:
+        return [template]
+    parts: list[str] = []
+    text: list[str] = []
+    at = 0
+    while at < len(template):
         char = template[at]
         if char in "{}" and template.startswith(char * 2, at):
-            parts[-1], at = parts[-1] + char, at + 2
+            text.append(char)
+            at += 2
         elif char == "{":
-            key, closed, _ = template[at + 1 :].partition("}")
-            if not (closed and is_key(key)):
+            end = template.find("}", at)
+            if end < 0 or not is_key(key := template[at + 1 : end]):
                 raise ValueError(
                     f'"{template}": a brace must hold a parameter\'s name; write {{{{ for a brace'
                 )
-            parts, at = [*parts, key, ""], at + len(key) + 2
+            parts += "".join(text), key
+            text, at = [], end + 1
         else:
-            parts[-1], at = parts[-1] + char, at + 1
-    return parts if at else [template]
+            text.append(char)
+            at += 1
+    return [*parts, "".join(text)]
 
 
 def is_key(text: str) -> bool:
@@ -32,6 +40,17 @@ def is_key(text: str) -> bool:
 
 def keys(template: str) -> list[str]:
     return split(template)[1::2]
+
+
+def size(template: str, parameters: Parameters) -> int:
+    """The characters of all that `fill` would give, without making it. A key with no entry adds none."""
+    parts, count, lengths = split(template), 1, {}
+    for name in set(parts[1::2]):
+        values = parameters.get(name, [""])
+        count *= len(values)
+        lengths[name] = sum(map(len, values)), len(values) or 1
+    filled = sum(count // lengths[name][1] * lengths[name][0] for name in parts[1::2])
+    return filled + count * sum(map(len, parts[::2]))
 
 
 def fill(template: str, parameters: Parameters, quote: Callable[[str], str] = str) -> list[str]:
@@ -49,7 +68,10 @@ def fill(template: str, parameters: Parameters, quote: Callable[[str], str] = st
         count *= len(parameters[name])
     if count > MOST_RESULTS:
         raise ValueError(f'"{template}" would stand for more than {MOST_RESULTS} resources')
+    if size(template, parameters) > MOST_FILLED:
+        raise ValueError(f'"{template[:80]}" would stand for more than {MOST_FILLED >> 20} MiB of text')
+    places = {name: at for at, name in enumerate(names)}
     return [
-        "".join(quote(values[names.index(part)]) if at % 2 else part for at, part in enumerate(parts))
+        "".join(quote(values[places[part]]) if at % 2 else part for at, part in enumerate(parts))
         for values in product(*(parameters[name] for name in names))
     ]

@@ -1,5 +1,6 @@
 """`capwrap why` and `capwrap request` as MCP tools, so that a model finds them."""
 
+import json
 import threading
 from importlib.metadata import version
 from typing import Any
@@ -71,7 +72,9 @@ def _schema(properties: dict[str, Any]) -> dict[str, Any]:
 
 def _checked(kind: str, arguments: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     """Held to the same form as the message that the command would send."""
-    fields = defaults | arguments
+    fields, most = defaults | arguments, messages.MOST_BYTES_FROM[messages.AGENT]
+    if len(json.dumps(fields)) > most:
+        raise CapwrapError(f"bad arguments: they are larger than {most >> 20} MiB")
     if problem := messages.flaw(messages.MAY_SEND[messages.AGENT, messages.SUPERVISOR][kind], fields):
         raise CapwrapError(f"bad arguments: {problem}")
     return fields

@@ -7,7 +7,7 @@ from typing import Any
 from capwrap.authority import scopes
 from capwrap.authority.errors import CapwrapError, unknown
 from capwrap.authority.records import ACTIONS
-from capwrap.authority.resources import is_path
+from capwrap.authority.resources import is_overlong, is_path
 from capwrap.profile import naming
 from capwrap.supervisor.net_authority import deciding_act
 from capwrap.supervisor.worker import Worker
@@ -24,7 +24,7 @@ def as_seen(worker: Worker, resource: str, text: str, cwd: str) -> str:
     """Where the host's symlinks lead is no business of a session that cannot read there."""
     spelt = os.path.normpath(os.path.join(cwd, text))
     is_veiled = is_path(resource) and not worker.books.mediator.policy.allows("read", resource)
-    return spelt if is_veiled and os.path.realpath(spelt) == resource else resource
+    return spelt if is_veiled and not is_overlong(spelt) and os.path.realpath(spelt) == resource else resource
 
 
 def why(worker: Worker, action: str, text: str, cwd: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from capwrap.authority import delegation, units
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.host import Limits, merged
 from capwrap.authority.records import ACTIONS
-from capwrap.authority.resources import is_path, lineage
+from capwrap.authority.resources import check_length, is_path, lineage
 from capwrap.authority.workflow import Need, WorkflowState
 from capwrap.profile import flags
 from capwrap.profile.compiler import agent_profile
@@ -22,16 +22,23 @@ from capwrap.supervisor.worker import Worker
 
 # Each of these would have the supervisor touch the host for the agent.
 _OPERATORS_FLAGS = ("workflow", "grant", "fd", "publish", "ledger", "result", "watch")
+LONGEST_OPTIONS = 256 << 10  # bytes of all the words before the command
 
 
 def compile_for(parent: Worker, words: list[str], cwd: str, environ: list[str], programs: list[str]) -> Task:
     """`programs` has the path at which the caller found each of the words, where it found one."""
     options, argv = flags.parse(words) or (Options(), [])
+    check_length(
+        "the text of a sub-agent's options", " ".join(words[: len(words) - len(argv)]), LONGEST_OPTIONS
+    )
+    check_length("the working folder", cwd)
     _check_flags(options, argv, parent)
     sees, above = _sight(parent), parent.prepared.task
     if not (cwd.startswith("/") and sees(cwd) and os.path.realpath(cwd) == cwd and os.path.isdir(cwd)):
         raise CapwrapError(f"{cwd} exists only in this session. Start a sub-agent from a folder of the host")
     found = dict(zip(words, programs, strict=False)).get(argv[0]) or None
+    for path in (argv[0], found or ""):
+        check_length("the program's path", path)
     variables = {name: value for name, _, value in (each.partition("=") for each in environ)}
     reads = parent.books.mediator.mounted
     request = Request(

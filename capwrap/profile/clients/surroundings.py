@@ -1,14 +1,15 @@
 """The user's programs and settings files, with all that lies in the workspace left out."""
 
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from capwrap.authority import bounded_toml
 from capwrap.profile.clients.records import ClientError
 
 _MAX_LINKS = 40
+MAX_SIZE = 1 << 20  # characters of a settings file
 
 
 def in_workspace(path: str | Path, workspace: str | Path) -> bool:
@@ -66,14 +67,19 @@ class Surroundings:
             self.notes.append(f"{path} is ignored, because it lies in the workspace")
             return None
         try:
-            return path.read_text(encoding="utf-8-sig")
+            with path.open(encoding="utf-8-sig") as file:
+                text = file.read(MAX_SIZE + 1)
         except OSError as error:
             raise ClientError(f"cannot read {path}: {error.strerror}") from None
         except UnicodeDecodeError:
             raise ClientError(f"{path} is not UTF-8 text") from None
+        if len(text) > MAX_SIZE:
+            raise ClientError(f"{path} is larger than {MAX_SIZE >> 20} MiB")
+        return text
 
     def read_toml(self, path: Path) -> dict[str, Any]:
+        text = self.read(path) or ""
         try:
-            return tomllib.loads(self.read(path) or "")
-        except tomllib.TOMLDecodeError as error:
+            return bounded_toml.loads(text)
+        except ValueError as error:
             raise ClientError(f"{path}: {error}") from None

@@ -7,6 +7,7 @@ import stat
 import tomllib
 from typing import Any
 
+from capwrap.authority import bounded_toml
 from capwrap.authority.errors import CapwrapError
 from capwrap.profile import toml_text
 
@@ -15,7 +16,8 @@ Table = dict[str, Any]
 # Claude keeps every project's history in its settings, which then run to tens of megabytes.
 MAX_SIZE = 256 << 20
 
-_STRING_OR_COMMENT = r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/'
+# What is left open is taken whole and kept, so that nothing is scanned twice.
+_STRING_OR_COMMENT = r'("[^"\\]*(?:\\.[^"\\]*)*"?)|//[^\n]*|/\*.*?\*/|(/\*.*)'
 _ASSIGNMENT = r"""(?m)^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|([^#\n]*))"""
 
 
@@ -57,7 +59,7 @@ def _parse(text: str, name: str) -> Table:
         return _parse_json(text)
     if name.endswith(".toml"):
         try:
-            return tomllib.loads(text)
+            return bounded_toml.loads(text)
         except tomllib.TOMLDecodeError as error:
             raise ValueError(f"it is not valid TOML (at {str(error).rpartition('(at ')[2]}") from None
     if name.endswith(".env") or os.path.basename(name).startswith(".env."):
@@ -70,7 +72,9 @@ def _parse_json(text: str) -> Table:
         table = json.loads(text)
     except json.JSONDecodeError:
         # Gemini allows comments. Their line breaks stay, so that a fault's line is the file's.
-        bare = re.sub(_STRING_OR_COMMENT, lambda m: m[1] or "\n" * m[0].count("\n"), text, flags=re.DOTALL)
+        bare = re.sub(
+            _STRING_OR_COMMENT, lambda m: m[1] or m[2] or "\n" * m[0].count("\n"), text, flags=re.DOTALL
+        )
         try:
             table = json.loads(bare) if bare.strip() else {}
         except json.JSONDecodeError as error:

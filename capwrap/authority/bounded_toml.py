@@ -1,0 +1,35 @@
+"""`tomllib.loads`, for text that an agent may have written. tomllib is quadratic in a dotted key's depth."""
+
+import re
+import tomllib
+from typing import Any
+
+DEEPEST_KEY = 32
+
+# No string needs its closing quote, so nothing is scanned twice.
+_STRING_OR_COMMENT = "|".join(
+    [
+        r'"""[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*"{0,5}',
+        r"'{3}.*?(?:'{3,5}|\Z)",
+        r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?',
+        r"'[^'\n]*'?",
+        r"#[^\n]*",
+    ]
+)
+_DEEP_KEY = rf"(?:\.[^.=,\n]*){{{DEEPEST_KEY}}}"  # no value has more than one dot outside a string
+
+
+class TooDeep(ValueError):
+    """Its message never quotes the text."""
+
+
+def loads(text: str) -> dict[str, Any]:
+    if any(line.count(".") >= DEEPEST_KEY for line in text.split("\n")):
+        bare = re.sub(_STRING_OR_COMMENT, lambda found: "\n" * found[0].count("\n"), text, flags=re.DOTALL)
+        if key := re.search(_DEEP_KEY, bare):
+            line = bare.count("\n", 0, key.start()) + 1
+            raise TooDeep(f"the key at line {line} is more than {DEEPEST_KEY} deep")
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise TooDeep("it is nested too deeply") from None

@@ -1,0 +1,73 @@
+"""Each limit refuses by name, and admits what is just within it. The large sizes need linear work."""
+
+import tomllib
+
+import pytest
+
+from capwrap.authority import bounded_toml, exec_rules, tool_arguments
+from capwrap.authority.resources import LONGEST_ACT, LONGEST_PATH, is_overlong, lineage, nearest
+
+DOTS = "a." * 100_000
+
+
+def test_a_path_is_measured_in_bytes():
+    assert not is_overlong("é" * 2048)
+    assert is_overlong("é" * 2049)
+
+
+def test_only_the_folders_that_a_rule_could_name_are_looked_up():
+    path = "/a" * 2_000_000
+    assert lineage(path) == [path, *lineage(path[:LONGEST_PATH])]
+    assert nearest(path, {path[:LONGEST_PATH], "/a"}) == path[:LONGEST_PATH]
+
+
+def test_path_under_refuses_an_overlong_path():
+    bounds, longest = {"file": {"path_under": "/a"}}, "/a" * (LONGEST_PATH // 2)
+    assert tool_arguments.obstacle(bounds, {"file": longest}) == ""
+    assert "at most 4,096 bytes" in tool_arguments.obstacle(bounds, {"file": longest + "a"})
+
+
+@pytest.mark.parametrize("form", ["{} = 1", "[{}]", "[[{}]]", "x = [{{ y = 1.5, {} = 1.5 }}]"])
+@pytest.mark.parametrize("part", ["a", ' "a.=,#" ', "'a\\'", '""', "1"])
+def test_a_toml_key_may_be_32_deep(form, part):
+    def text(depth):
+        return 'first = """\n""""\n' + form.format(".".join([part] * depth))
+
+    assert bounded_toml.loads(text(32)) == tomllib.loads(text(32))
+    for depth in (33, 100_000):
+        with pytest.raises(bounded_toml.TooDeep, match="the key at line 3 is more than 32 deep"):
+            bounded_toml.loads(text(depth))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        'x = "\\"@\\\\"',
+        "x = '@\\'",
+        'x = """\n""@\\"""\\\n@"""""',
+        "x = '''\n''@\n@'''''",
+        "x = 1 # it's @",
+        '"@" = 1',
+        "x = [" + "1.5, " * 100 + "]",
+    ],
+    ids=range(7),
+)
+def test_dots_in_strings_and_comments_are_no_key_and_hide_none(form):
+    text = form.replace("@", DOTS)
+    assert bounded_toml.loads(text) == tomllib.loads(text)
+    with pytest.raises(bounded_toml.TooDeep):
+        bounded_toml.loads(f"{text}\n{DOTS}a = 1")
+
+
+def test_an_exec_pattern_has_a_limit():
+    longest = "a*" * (LONGEST_ACT // 2)
+    exec_rules.check(longest)
+    assert exec_rules.matches(longest, ["ab" * (LONGEST_ACT // 2)])
+    with pytest.raises(ValueError, match="longer than 65,536 bytes"):
+        exec_rules.check(longest + "a")
+
+
+def test_few_long_patterns_are_remembered():
+    for number in range(200):
+        exec_rules.check(f"{number:0300}")
+    assert exec_rules._long.cache_info().currsize == 64

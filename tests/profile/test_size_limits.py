@@ -1,0 +1,158 @@
+"""Each limit on a file or a flag refuses by name, and admits what is large but within it."""
+
+import errno
+import grp
+import os
+import pwd
+
+import pytest
+
+from capwrap import CapwrapError
+from capwrap.harness import own_servers
+from capwrap.profile import git_changes, git_config, system_files, templates
+from capwrap.profile.clients.records import ClientError
+from capwrap.profile.clients.surroundings import MAX_SIZE, Surroundings
+from capwrap.profile.settings import documents
+from capwrap.profile.survey import Survey
+
+DEEP_KEY = "a." * 100_000 + "a = 1\n"
+GITLINK = b"\0\0\xe0\0"
+
+
+def refusal(project, *arguments):
+    with pytest.raises(CapwrapError) as caught:
+        project.prepare(*arguments)
+    return str(caught.value)
+
+
+def test_a_path_in_a_profile_or_a_flag_has_a_limit(project):
+    longest = "./" * 2046 + "docs"
+    assert "read docs" in project.held("version = 1", "--read", longest)
+    assert "--read: the path is longer than 4,096" in refusal(project, None, "--read", longest + "/")
+    assert "forbid.read: the path is longer" in refusal(project, f'forbid.read = ["{"/a" * 100_000}"]')
+    assert "the path is longer" in refusal(project, 'forbid.read = ["{a}{a}"]', "--set", f"a={longest}")
+    assert "the profile's path is longer" in refusal(project, None, "-p", "a/" * 100_000)
+
+
+def test_a_walk_ends_where_links_make_a_path_overlong(project):
+    for number in range(30):
+        project.symlink(f"link{number}", f"link{number + 1}" + "/a" * 2000)
+    survey, top = Survey(str(project.workspace), ""), project.workspace
+    assert survey.find(f"{top}/link29").path == f"{top}/link30" + "/a" * 2000
+    found = survey.find(f"{top}/link0" + "/a" * 2_000_000)
+    assert (found.mode, found.problem) == (0, errno.ENAMETOOLONG)
+    assert len(found.path) < 4100
+    assert survey.find(f"{top}/link0" + "/.." * 60_001 + "/gone").path == f"{top}/gone"
+
+
+def test_a_deep_key_in_a_profile_is_refused_before_it_is_parsed(project):
+    assert refusal(project, DEEP_KEY) == "p.toml: the key at line 1 is more than 32 deep"
+    assert refusal(project, "a = " + "[" * 50_000) == "p.toml: it is nested too deeply"
+    project.prepare(f'description = "{DEEP_KEY.strip()}"')
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[include]\n" + "path = config\n" * 8, "has more than 4,096 includes"),
+        ("#" * (git_config.MOST_BYTES + 1), "is larger than 4 MiB"),
+        (f"[{'a' * 1_000_000}]\n" + "b\n" * 1_000_000, "has more than 4 MiB of keys"),
+    ],
+    ids=["includes", "bytes", "keys"],
+)
+def test_git_configuration_past_its_budget_stops_the_launch(project, text, cause):
+    path = project.write(".git/modules/x/config", text)
+    assert refusal(project, None).startswith(f"{path}: with this file, git's configuration {cause}")
+
+
+def test_the_budget_is_for_all_git_directories_together(project):
+    for name in "xy":
+        project.write(f".git/modules/{name}/config", "#" * (3 << 20))
+    assert "modules/y/config: with this file" in refusal(project, None)
+
+
+def test_a_large_git_configuration_is_read_to_its_end(project):
+    includes = "".join(f"path = {number}\n" for number in range(200))
+    project.write(".git/config", f"[a]\nb = {'c ' * 1_000_000}\n[include]\n{includes}")
+    project.write(".git/199", "[core]\nhooksPath = docs\n")
+    prepared = project.prepare(None)
+    assert project.allows(prepared, "write", "src")
+    assert not project.allows(prepared, "write", "docs")
+
+
+def test_the_search_of_git_indexes_says_where_it_was_cut_short(project, monkeypatch):
+    def search():
+        return git_changes.changed_since(0, str(project.workspace), f"{project.workspace}/.git", [], ())
+
+    monkeypatch.setattr(git_changes, "MOST_ENTRIES", 0)
+    nested = project.write("nested/.git", "")
+    entries = (GITLINK + b"x") * (git_changes.MOST_GITLINKS - 1) + GITLINK + bytes(34) + b"nested\0"
+    index = project.write(".git/index", entries)
+    assert search() == ([str(nested)], [])
+    project.write(index, entries + GITLINK * 4_000_000)
+    assert search() == ([str(nested)], [str(index)])
+    project.write(index, entries)
+    monkeypatch.setattr(git_changes, "MOST_INDEX_BYTES", 100)
+    assert search() == ([], [str(index)])
+
+
+def test_a_template_has_a_limit_on_all_that_it_stands_for():
+    assert templates.fill("{a}{{" * 300_000, {"a": ["x"]}) == ["x{" * 300_000]
+    values = {"a": ["x", "yy"], "b": ["zzz", "w"]}
+    assert templates.size("{a}/{b}{a}", values) == len("".join(templates.fill("{a}/{b}{a}", values)))
+    with pytest.raises(ValueError, match="more than 16 MiB of text"):
+        templates.fill("{a}" * 100_000, {"a": ["x" * 100_000]})
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.json", '"' + '\\"' * 500_000, "not valid JSON"),
+        ("a.json", "{}" + "/* " * 500_000, "not valid JSON"),
+        ("a.toml", DEEP_KEY, "more than 32 deep"),
+    ],
+    ids=["string", "comment", "key"],
+)
+def test_crafted_settings_are_refused(project, name, text, cause):
+    with pytest.raises(CapwrapError, match=cause):
+        documents.load(str(project.write(name, text)))
+
+
+def test_settings_may_hold_many_comments(project):
+    path = project.write("a.json", "/* a */ // b\n" * 100_000 + '{"a": "/* \\" //"}')
+    assert documents.load(str(path)) == {"a": '/* " //'}
+
+
+def test_a_clients_settings_have_limits(project):
+    around = Surroundings({}, project.home, project.workspace, project.state)
+    path = project.home / "uv.toml"
+    assert around.read_toml(project.write(path, "a = 1".ljust(MAX_SIZE))) == {"a": 1}
+    faults = {"#" * (MAX_SIZE + 1): "larger than 1 MiB", DEEP_KEY: "32 deep", "a=" + "[" * 50_000: "too deep"}
+    for text, cause in faults.items():
+        with pytest.raises(ClientError, match=f"uv.toml.*{cause}"):
+            around.read_toml(project.write(path, text))
+
+
+def test_a_projects_codex_settings_past_the_limits_are_not_taken_for_empty(project):
+    workspace, server = str(project.workspace), '[mcp_servers.a]\ncommand = "a"\n'
+    project.write(".codex/config.toml", server.ljust(own_servers.LARGEST_IN_WORKSPACE))
+    assert own_servers.of_codex_project(workspace) == {"a": False}
+    for text, cause in {DEEP_KEY: "more than 32 deep", "#" * (256 << 10): "larger than 256 KiB"}.items():
+        project.write(".codex/config.toml", server + text)
+        with pytest.raises(CapwrapError, match=f"config.toml: .*{cause}"):
+            own_servers.of_codex_project(workspace)
+        assert own_servers.left_out("codex", str(project.home), workspace, ()) == ""
+
+
+@pytest.mark.parametrize(
+    ("module", "lookup", "own"), [(pwd, "getpwuid", "getuid"), (grp, "getgrgid", "getgid")]
+)
+def test_an_interrupt_while_a_name_is_looked_up_is_not_lost(monkeypatch, module, lookup, own):
+    def interrupted(number):
+        raise KeyError  # as CPython does once a signal's handler has raised
+
+    monkeypatch.setattr(os, own, lambda: 54321)
+    assert "54321:x:54321:" in "".join(system_files.name_service("/home").values())
+    monkeypatch.setattr(module, lookup, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        system_files.name_service("/home")
