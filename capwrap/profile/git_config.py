@@ -26,6 +26,7 @@ _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\n": ""}
 DEEPEST = 10  # a file read at this depth has its includes named, and not followed
 MOST_INCLUDES = 4096
 MOST_BYTES = 4 << 20
+_LONGEST_CONDITION, _MOST_BRACKETS = 1024, 16
 
 
 class Budget:
@@ -115,6 +116,8 @@ def _holds(condition: str, file: str, home: str, git_dir: str | None) -> bool:
     kind, _, pattern = condition.partition(":")
     if kind not in ("gitdir", "gitdir/i") or not git_dir:
         return False
+    if len(pattern) > _LONGEST_CONDITION or pattern.count("[") > _MOST_BRACKETS:
+        return True  # matching it could take minutes, and following the include only finds more to guard
     pattern = os.path.dirname(file) + pattern[1:] if pattern.startswith("./") else expand(pattern, home)
     pattern = pattern if pattern.startswith("/") else f"/**/{pattern}"
     return globs.covers(*((pattern.lower(), git_dir.lower()) if kind == "gitdir/i" else (pattern, git_dir)))

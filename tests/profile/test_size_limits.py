@@ -156,3 +156,15 @@ def test_an_interrupt_while_a_name_is_looked_up_is_not_lost(monkeypatch, module,
     monkeypatch.setattr(module, lookup, interrupted)
     with pytest.raises(KeyboardInterrupt):
         system_files.name_service("/home")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "holds"),
+    [("[" * 1_000_000, True), ("[x]" * 16, False), ("repo/", True)],
+    ids=["costly", "within the limit", "plain"],
+)
+def test_a_condition_too_costly_to_match_is_taken_to_hold(tmp_path, pattern, holds):
+    (tmp_path / "more").write_text("[core]\nhooksPath = hooks\n")
+    (tmp_path / "config").write_text(f'[includeIf "gitdir:{pattern}"]\npath = more\n')
+    settings = git_config.read(str(tmp_path / "config"), "/home/u", "/repo/.git", git_config.Budget())
+    assert (("core.hookspath", "hooks") in list(settings)) is holds
