@@ -16,19 +16,21 @@ SERVER, SPARE = "capwrap-server", "capwrap-spare"
 def survivors(patience: float = 2.0) -> list[psutil.Process]:
     """The descendants that are still there after a while, apart from the fork server and its spare."""
     deadline = time.monotonic() + patience
-    while True:
-        left = []
-        for process in psutil.Process().children(recursive=True):
-            try:
-                if process.status() == psutil.STATUS_ZOMBIE and process.ppid() == os.getpid():
-                    os.waitpid(process.pid, os.WNOHANG)
-                elif process.name() != SERVER and not is_spare(process):
-                    left.append(process)
-            except (psutil.NoSuchProcess, ChildProcessError):
-                continue
-        if not left or time.monotonic() > deadline:
-            return left
+    # A search misses the children of a process that dies meanwhile. The next one finds them, as orphans.
+    while (left := _search() or _search()) and time.monotonic() < deadline:
         time.sleep(0.01)
+    return left
+
+
+def _search() -> list[psutil.Process]:
+    left = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess, ChildProcessError):
+            if process.status() == psutil.STATUS_ZOMBIE and process.ppid() == os.getpid():
+                os.waitpid(process.pid, os.WNOHANG)
+            elif process.name() != SERVER and not is_spare(process):
+                left.append(process)
+    return left
 
 
 class Baseline:
