@@ -137,9 +137,8 @@ def test_ctrl_z_stops_the_whole_job_and_fg_resumes_it(terminal, start):
     assert terminal.status() == 3
 
 
-def test_a_stop_that_capwrap_hears_of_only_after_fg_does_not_stop_the_job_again(terminal, start):
-    """So it goes when a second Ctrl-Z comes before capwrap has woken from the first."""
-    (command,) = start("print('ready'); print('read', input().upper())")
+def stop_behind_the_supervisors_back(terminal, command):
+    """Leave both stopped, with the news of the command's stop still unread."""
     (supervisor,) = psutil.Process(terminal.shell.pid).children()
     supervisor.suspend()
     terminal.expect("Stopped")
@@ -147,6 +146,12 @@ def test_a_stop_that_capwrap_hears_of_only_after_fg_does_not_stop_the_job_again(
     wait_until(lambda: all_stopped([command]), "the command stops")
     assert terminal.status() == 147
     time.sleep(0.2)  # for the news to reach the supervisor's socket
+
+
+def test_a_stop_that_capwrap_hears_of_only_after_fg_does_not_stop_the_job_again(terminal, start):
+    """So it goes when a second Ctrl-Z comes before capwrap has woken from the first."""
+    (command,) = start("print('ready'); print('read', input().upper())")
+    stop_behind_the_supervisors_back(terminal, command)
     terminal.type("fg\n")
     wait_until(lambda: none_stopped([command]), "the command resumes")
     terminal.type("again\n")
@@ -156,13 +161,7 @@ def test_a_stop_that_capwrap_hears_of_only_after_fg_does_not_stop_the_job_again(
 
 def test_a_stop_that_capwrap_hears_of_only_after_the_end_does_not_stop_the_job(terminal, start):
     (command,) = start("import signal; print('ready'); signal.pause()")
-    (supervisor,) = psutil.Process(terminal.shell.pid).children()
-    supervisor.suspend()
-    terminal.expect("Stopped")
-    command.suspend()
-    wait_until(lambda: all_stopped([command]), "the command stops")
-    assert terminal.status() == 147
-    time.sleep(0.2)  # for the news to reach the supervisor's socket
+    stop_behind_the_supervisors_back(terminal, command)
     command.kill()
     wait_until(lambda: not command.is_running(), "the command is reaped")
     terminal.type("fg\n")
