@@ -26,6 +26,7 @@ _MOUNTS = "it is about the mounts and namespaces themselves"
 # The tests that cannot apply at the landlock tier, by the start of their ids. tests/containment has their
 # counterparts, and docs/tiers.md lists each difference.
 NOT_AT_LANDLOCK = {
+    "brokers/exec/test_rejudge.py::test_an_exec_that_begins": _FIXED,
     "brokers/exec/test_rules.py::test_a_session_with_no_exec_rule": "there is always a listener",
     "brokers/exec/test_rules.py::test_explain_names_the_broker": _MOUNTS,
     "client/test_api.py::test_keywords_take_paths": _LISTING,

@@ -21,6 +21,9 @@ _LONGEST_MESSAGE = 1000
 
 
 class Judge(Protocol):
+    def is_settled(self, wait: bool = False) -> bool:
+        """Whether no change of the set is under way. With `wait`, it returns once that is so."""
+
     def chores(self, tracee: Tracee) -> Iterable[Callable[[], object]]:
         """What would make `admit` quicker, if done while the kernel loads the program."""
 
@@ -37,6 +40,14 @@ class Stops:
         dispatcher.register(("execve", "execveat"), self._follow, works_alongside=True)
 
     def _follow(self, listener: Listener, notification: Notification) -> None:
+        # If a mount turns noexec in the middle of an execve, the kernel can only answer with SIGSEGV.
+        if not self._judge.is_settled():
+            self._dispatcher.step_aside()
+            self._judge.is_settled(wait=True)
+            try:
+                listener.check_waiting(notification)
+            except FileNotFoundError:
+                return
         try:
             ptrace.seize(notification.tid)
         except OSError as error:

@@ -60,6 +60,12 @@ class Warden:
         """Take the first process's variables for the operator's own."""
         self._loading |= {f"{name}={env[name]}" for name in _LOADING if name in env}
 
+    def is_settled(self, wait: bool = False) -> bool:
+        """Whether no change of the set is under way. With `wait`, it returns once that is so."""
+        if is_free := self._authority.lock.acquire(wait):
+            self._authority.lock.release()
+        return is_free
+
     def chores(self, tracee: Tracee) -> Iterator[Callable[[], object]]:
         """What makes `admit` quicker, if done while the kernel loads the program. None grants anything."""
         yield tracee.open_ahead

@@ -5,6 +5,7 @@ import inspect
 import os
 import socket
 import subprocess
+import time
 
 import psutil
 import pytest
@@ -61,11 +62,33 @@ def test_a_new_state_ends_the_programs_that_it_does_not_allow_and_no_other(box):
     assert ended == ["-e fork or sleep 304", "302", "303", "test"]
 
 
-@pytest.mark.parametrize(("time", "expected"), [("1s", ["137", "126"]), ("1h", ["0", "0"])])
-def test_a_program_ends_when_its_time_does(user_box, time, expected):
-    options = profile(user_box, f'needs.execute = [{{ resource = "sleep", time = "{time}" }}]')
+@pytest.mark.parametrize(("limit", "expected"), [("1s", ["137", "126"]), ("1h", ["0", "0"])])
+def test_a_program_ends_when_its_time_does(user_box, limit, expected):
+    options = profile(user_box, f'needs.execute = [{{ resource = "sleep", time = "{limit}" }}]')
     result = user_box.run("bash", "-c", "sleep 2; echo $?; sleep 0; echo $?", options=options)
     assert result.stdout.split() == expected
+
+
+@pytest.mark.parametrize(("program", "status"), [("sleep", 126), ("env", 0)])
+def test_an_exec_that_begins_during_a_change_waits_for_its_end(user_box, program, status):
+    options = profile(user_box, 'needs.execute = ["env", { resource = "sleep", count = 9 }]')
+    script = f"echo; read; {program} --version > /dev/null; echo $?"
+    session = user_box.popen("run", "--name=live", *options, "bash", "-c", script, stdin=subprocess.PIPE)
+    assert session.stdout.readline() == "\n"
+    (keeper,) = psutil.Process(session.pid).children()
+    (shell,) = keeper.children()[0].children()
+    keeper.suspend()
+    try:
+        revoke = user_box.popen("revoke", "live", "execute", "sleep")
+        assert eventually(lambda: records(user_box, "revocation"))
+        print(file=session.stdin, flush=True)
+        assert eventually(lambda: any(each.status() != psutil.STATUS_RUNNING for each in shell.children()))
+        time.sleep(0.2)
+        assert [each.exe() for each in shell.children()] == [shell.exe()]
+    finally:
+        keeper.resume()
+    assert session.communicate()[0] == f"{status}\n"
+    revoke.wait()
 
 
 def test_a_process_at_its_exec_stop_is_not_taken_for_an_earlier_run_of_its_program():
