@@ -25,28 +25,13 @@ class Verified(NamedTuple):
 
 
 def read(path: str) -> Iterator[tuple[bytes, dict[str, Any]]]:
-    """Each line with its record, up to the first line that is not a record."""
-    try:
-        with open(path, "rb") as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), b""), 1):
-                yield line, _parse(line, f"{path}: line {number}")
-    except OSError as error:
-        raise CapwrapError(f"{path}: {error.strerror}") from None
+    """Each line with its record, up to the first line that is not a record or is still being written."""
+    return _records(path, follows=False)
 
 
 def follow(path: str) -> Iterator[tuple[bytes, dict[str, Any]]]:
     """As `read`, and then each record as it is written, for as long as its session lives."""
-    try:
-        with open(path, "rb") as file:
-            number, line, is_live = 1, b"", True
-            while (line := line + file.readline(MAX_LINE)) or is_live:
-                if line.endswith(b"\n") or not is_live or len(line) >= MAX_LINE:
-                    yield line, _parse(line, f"{path}: line {number}")
-                    number, line = number + 1, b""
-                elif is_live := is_being_written(path):
-                    time.sleep(_FOLLOW_EVERY)
-    except OSError as error:
-        raise CapwrapError(f"{path}: {error.strerror}") from None
+    return _records(path, follows=True)
 
 
 def is_being_written(path: str) -> bool:
@@ -89,6 +74,23 @@ def verify(path: str, kept_head: str | None = None) -> Verified:
     if kept_head is not None and kept_head.removeprefix("sha256:") != head.removeprefix("sha256:"):
         raise BrokenLedger(f"{path}: the chain was rewritten: its head is {head}, not {kept_head}")
     return Verified(count, head)
+
+
+def _records(path: str, follows: bool) -> Iterator[tuple[bytes, dict[str, Any]]]:
+    """A reader can see the first pages of a write before the rest, so half a line is no fault yet."""
+    try:
+        with open(path, "rb") as file:
+            number, line, is_live = 1, b"", True
+            while (line := line + file.readline(MAX_LINE)) or is_live:
+                if line.endswith(b"\n") or not is_live or len(line) >= MAX_LINE:
+                    yield line, _parse(line, f"{path}: line {number}")
+                    number, line = number + 1, b""
+                elif is_live := is_being_written(path):
+                    if not follows:
+                        return
+                    time.sleep(_FOLLOW_EVERY)
+    except OSError as error:
+        raise CapwrapError(f"{path}: {error.strerror}") from None
 
 
 def _parse(line: bytes, where: str) -> dict[str, Any]:

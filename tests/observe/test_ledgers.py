@@ -30,6 +30,18 @@ def test_follow_shows_records_as_they_come_and_returns_when_the_session_is_over(
     assert (follower.wait(), rest) == (0, [] if is_killed else ["end"])
 
 
+def test_half_a_record_is_a_fault_only_once_its_session_is_over(user_box):
+    session = live_session(user_box)
+    (ledger,) = (user_box.state / "capwrap/ledgers").iterdir()
+    with ledger.open("a") as file:
+        file.write('{"v":1,"seq":')
+    assert json.loads(succeeded(user_box.capwrap("log", "--json", "--kind=start")))["kind"] == "start"
+    session.kill()
+    session.wait()
+    result = user_box.capwrap("log")
+    assert result.returncode == 125 and "the record is cut short" in result.stderr
+
+
 def test_prune_takes_old_ledgers_with_their_names_and_logs_and_nothing_else(user_box):
     state, own = user_box.state / "capwrap", user_box.outside / "own.jsonl"
     for options in (["--name=old"], [f"--ledger={own}"], ["--name=new"]):

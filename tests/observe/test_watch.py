@@ -6,13 +6,14 @@ import pytest
 
 from capwrap.kernel import file_calls
 from tests.support.box import succeeded
+from tests.support.confinement import records_in
 
 
 def watched(box, script, *options):
     """Run a script, and return its result, its file records by relative path, and its denials."""
     ledger, outcome = box.outside / f"{os.urandom(4).hex()}.jsonl", box.outside / "result.json"
     result = box.sh(script, "--watch", f"--ledger={ledger}", f"--result={outcome}", *options)
-    records = [each for each in map(json.loads, ledger.read_text().splitlines()) if each["kind"] == "file"]
+    records = records_in(ledger, "file")
     seen = {(r["decision"], r["how"], r["resource"].removeprefix(f"{box.workspace}/")) for r in records}
     return result, seen, json.loads(outcome.read_text())["denials"]
 

@@ -6,6 +6,7 @@ import subprocess
 import textwrap
 
 from tests.support.box import succeeded
+from tests.support.confinement import records_in
 
 _DONE = "the command exited"
 
@@ -73,9 +74,7 @@ class Live:
         return json.loads(self.operator("requests", "--json"))
 
     def records(self, kind):
-        return [
-            each for each in map(json.loads, self._ledger.read_text().splitlines()) if each["kind"] == kind
-        ]
+        return records_in(self._ledger, kind)
 
     def finish(self, script="true"):
         """End with this script. Returns the result file's content, and what capwrap said."""

@@ -1,6 +1,6 @@
 """What the tests of the guarantees share."""
 
-from tests.support.confinement.fixtures import eventually, profile, records, snapshot
+from tests.support.confinement.fixtures import eventually, profile, records, records_in, snapshot
 from tests.support.confinement.puppet import OK, Puppet
 
-__all__ = ["OK", "Puppet", "eventually", "profile", "records", "snapshot"]
+__all__ = ["OK", "Puppet", "eventually", "profile", "records", "records_in", "snapshot"]

@@ -19,10 +19,15 @@ def snapshot(tree):
     }
 
 
+def records_in(ledger, kind):
+    """A ledger's records of one kind. Its last line may be half written."""
+    *lines, _ = ledger.read_text().split("\n")
+    return [record for record in map(json.loads, lines) if record["kind"] == kind]
+
+
 def records(box, kind):
     """The latest session's ledger records of one kind."""
-    lines = max((box.state / "capwrap/ledgers").iterdir()).read_text().splitlines()
-    return [record for record in map(json.loads, lines) if record["kind"] == kind]
+    return records_in(max((box.state / "capwrap/ledgers").iterdir()), kind)
 
 
 def eventually(condition, seconds=10):

@@ -1,6 +1,5 @@
 """`capwrap mcp` as the user of a box sets it up: a profile, and the command that a client is given."""
 
-import json
 import os
 import socket
 import subprocess
@@ -8,6 +7,7 @@ from contextlib import ExitStack
 
 from capwrap.profile import toml_text
 from tests.support.box import CAPWRAP, succeeded
+from tests.support.confinement import records_in
 from tests.support.mcp.peer import Peer
 from tests.support.mcp.rig import HERE, npm_server, packages
 from tests.support.requirements import require
@@ -72,10 +72,7 @@ class Product(ExitStack):
 
     def records(self, kind):
         """From every session, since a client may start its server more than once."""
-        lines = [
-            line for path in self.box.state.rglob("*.jsonl") for line in path.read_text().split("\n")[:-1]
-        ]
-        found = [record for record in map(json.loads, lines) if record.get("kind") == kind]
+        found = [record for path in self.box.state.rglob("*.jsonl") for record in records_in(path, kind)]
         return sorted(found, key=lambda record: record["time"])
 
     def outcomes(self):
