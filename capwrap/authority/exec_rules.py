@@ -20,6 +20,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from capwrap.authority.globs import fills
 from capwrap.authority.records import Constraints
 from capwrap.authority.resources import HELPER_OF, KINSHIPS, LONGEST_ACT, is_overlong
 
@@ -126,7 +127,7 @@ def matches(pattern: str, words: Sequence[str]) -> bool:
         starts, reached = list(reached), reached if repeats else set()
         for at in starts:
             end = at + len(wanted)
-            if end <= len(words) and end not in reached and all(map(_is, wanted, words[at:end])):
+            if end <= len(words) and end not in reached and all(map(fills, wanted, words[at:end])):
                 reached.add(end)
                 starts += [end] if repeats else []
         if not reached:
@@ -149,7 +150,7 @@ def may_match(pattern: str, words: Sequence[str]) -> bool:
         return False
     matched, previous = {0}, ""  # how many operands each reading of the words has found so far
     for word in words:
-        found = {at + 1 for at in matched if at < len(operands) and _is(operands[at], word)}
+        found = {at + 1 for at in matched if at < len(operands) and fills(operands[at], word)}
         if word.startswith("-") or previous.startswith("-"):
             found |= matched
         elif open_ended:
@@ -160,25 +161,13 @@ def may_match(pattern: str, words: Sequence[str]) -> bool:
 
 def _holds(option: Words, words: Sequence[str]) -> bool:
     """`--force` is also in `--force=yes`, and `-rf` in `-fvr` and in `-r -f`."""
-    if any(_is(option, word) for word in words):
+    if any(fills(option, word) for word in words):
         return True
     if (name := "*".join(option)).startswith("--"):
         return any(word.startswith(name + "=") for word in words)
     return set(name) <= set("".join(word for word in words if word[:1] == "-" and word[:2] != "--"))
 
 
-def _is(parts: Words, word: str) -> bool:
-    if len(parts) == 1:
-        return word == parts[0]
-    first, *middle, last = parts
-    at, end = len(first), len(word) - len(last)
-    if at > end or not (word.startswith(first) and word.endswith(last)):
-        return False
-    for part in middle:
-        if (at := word.find(part, at, end)) < 0:
-            return False
-        at += len(part)
-    return True
 
 
 def _parse(pattern: str) -> _Pattern:

@@ -3,6 +3,8 @@
 Unlike a shell's, `*` also matches a name that starts with a dot: a forbid must not miss those.
 """
 
+from capwrap.authority.hints import Sequence
+
 
 def is_pattern(text: str) -> bool:
     return "*" in text or "?" in text or "[" in text
@@ -20,6 +22,21 @@ def fits(name: str, pattern: str) -> bool:
     from fnmatch import fnmatchcase
 
     return fnmatchcase(name, pattern)
+
+
+def fills(pieces: Sequence[str], text: str) -> bool:
+    """Whether the text is these literal pieces, with anything between each and the next."""
+    if len(pieces) == 1:
+        return text == pieces[0]
+    first, *middle, last = pieces
+    at, end = len(first), len(text) - len(last)
+    if at > end or not (text.startswith(first) and text.endswith(last)):
+        return False
+    for piece in middle:
+        if (at := text.find(piece, at, end)) < 0:
+            return False
+        at += len(piece)
+    return True
 
 
 def covers(pattern: str, path: str) -> bool:

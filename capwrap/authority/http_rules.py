@@ -13,6 +13,8 @@ readings: the literal one, and a loose one in which every escape is decoded, a b
 with a dot segment in either reading has no request string at all.
 """
 
+from capwrap.authority.globs import fills
+
 _OPERATIONS = ("query", "mutation", "subscription")
 _ALPHANUMERIC = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 _PLAIN = frozenset(_ALPHANUMERIC + "-._~@:")
@@ -62,6 +64,13 @@ def matches(pattern: str, request: str) -> bool:
         and _segments_match(_loose_rule(rule_path), _loose(path))
         and all(map(_text_matches, rule[2:], asked[2:]))
     )
+
+
+def obstacle(granted: tuple[str, ...], asked: tuple[str, ...] | None) -> str:
+    """With no requests the whole port is asked for, which no list of rules allows."""
+    if asked and all(any(matches(rule, request) for rule in granted) for request in asked):
+        return ""
+    return f"allows only: {', '.join(granted)}"
 
 
 def may_match(pattern: str, request: str) -> bool:
@@ -155,15 +164,4 @@ def _segments_match(pattern: list[str], path: list[str]) -> bool:
 
 
 def _text_matches(pattern: str, text: str) -> bool:
-    if "*" not in pattern:
-        return pattern == text
-    first, *middle, last = pattern.split("*")
-    start, end = len(first), len(text) - len(last)
-    if start > end or not text.startswith(first) or not text.endswith(last):
-        return False
-    for piece in middle:
-        found = text.find(piece, start, end)
-        if found < 0:
-            return False
-        start = found + len(piece)
-    return True
+    return fills(pattern.split("*"), text)

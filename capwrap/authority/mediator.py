@@ -15,7 +15,7 @@ from capwrap.authority.records import (
     PermissionDecision,
     PermissionExpansionRequest,
 )
-from capwrap.authority.resources import ALLOWED_BY, TOOL, lineage
+from capwrap.authority.resources import ALLOWED_BY, lineage
 from capwrap.authority.workflow import Forbid, Need
 
 UNCOVERED = "no capability covers it"
@@ -23,8 +23,6 @@ _SPENT = "has used up its count of"
 _BROKERED = ("execute", "connect", "invoke")  # the same few of these are asked for again and again
 _MOST_REMEMBERED = 1024
 _record = tuple.__new__  # from all of its fields, in order, which spares each act two calls
-
-_Check = Callable[[Any, Any, Any], str]  # of bounds, an act's arguments, and what follows symlinks
 
 
 class Verdict(NamedTuple):
@@ -67,7 +65,7 @@ class Mediator:
         # What covers each brokered act on which no forbid bears, whatever its arguments. Each use is judged.
         self._unopposed: dict[tuple[str, str], list[Capability]] = {}
         # For each capability that has been tried: how its grant is worded, and what checks its bounds.
-        self._ready: dict[int, tuple[Verdict, _Check]] = {}
+        self._ready: dict[int, tuple[Verdict, scopes.Check | None]] = {}
         # The provenance fixes every field of every capability but the expiry.
         timed = [each.expiry for each in derivation.capabilities if each.constraints.time]
         self.set_hash = provenance.digest([derivation.provenance, derivation.expiry, *timed])
@@ -117,13 +115,10 @@ class Mediator:
         is_spent = bool(spent) and self.judge(requested, now, (), real).granted
         return Verdict(False, reason or self._absence(action, resource), None, None, is_spent, None)
 
-    def mediate(self, requested: Capability, now: float, spent: Container[str] = ()) -> PermissionDecision:
-        """The verdict as a full record, with the set that it was held against."""
-        return self.decision(requested, self.judge(requested, now, spent), now)
-
     def decision(
         self, requested: Capability, verdict: Verdict, now: float, evidence: str = ""
     ) -> PermissionDecision:
+        """The verdict as a full record, with the set that it was held against."""
         held = tuple(capability for capability in self.derivation.capabilities if now < capability.expiry)
         if verdict.granted:
             return PermissionDecision(requested, held, False, None, "grant")
@@ -131,9 +126,10 @@ class Mediator:
         expansion = PermissionExpansionRequest(requested, held, requirement, verdict.reason, evidence, (), "")
         return PermissionDecision(requested, held, True, expansion, "deny")
 
-    def _make_ready(self, held: Capability) -> tuple[Verdict, _Check]:
+    def _make_ready(self, held: Capability) -> tuple[Verdict, scopes.Check | None]:
         reason = f"{self._needs[id(held)].origin} grants {held.action} {held.resource}"
-        ready = self._ready[id(held)] = Verdict(True, reason, held, None, False, None), _check_of(held)
+        check = None if held.constraints.arguments is None else scopes.check_for(held.action, held.resource)
+        ready = self._ready[id(held)] = Verdict(True, reason, held, None, False, None), check
         return ready
 
     def _remember(self, action: str, resource: str, covering: list[Capability]) -> None:
@@ -157,17 +153,8 @@ def forbidden(rule: Forbid) -> Verdict:
     return Verdict(False, f"{rule.origin} {verb} {rule.action} {rule.resource}{only}", forbid=rule)
 
 
-def _check_of(held: Capability) -> _Check:
-    """`scopes.obstacle` for one capability. Its import, at each use, costs more than a tool's check."""
-    if held.action == "invoke" and held.resource.startswith(TOOL) and held.constraints.arguments is not None:
-        from capwrap.authority.tool_arguments import obstacle
-
-        return obstacle
-    return lambda bounds, asked, real: scopes.obstacle(held.action, held.resource, bounds, asked, real)
-
-
 def _obstacle(
-    held: Capability, requested: Capability, now: float, check: _Check, real: Callable[[str], str] | None
+    held: Capability, requested: Capability, now: float, check: scopes.Check | None, real: Callable[[str], str] | None
 ) -> str:
     """Why a capability that covers the resource still does not serve this request; empty if it does."""
     # Unpacking costs less than a look-up of each field, and every act comes through here.
@@ -184,8 +171,7 @@ def _obstacle(
     if wanted_delegation == "allowed" and delegation != "allowed":
         return "may not be delegated"
     # The bounds on starting a program do not bind reading it.
-    is_bounded = bounds is not None and wanted == action
-    if is_bounded and (obstacle := check(bounds, arguments, real)):
+    if check and wanted == action and (obstacle := check(bounds, arguments, real)):
         return obstacle
     if labels and (uncleared := sorted(set(labels) - set(cleared or ()))):
         return f"is not cleared for data labelled {', '.join(uncleared)}, which this session carries"

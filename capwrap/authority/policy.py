@@ -1,24 +1,14 @@
-"""The policy engine: FORBID wins, then ALLOW, and whatever neither names falls back to deny.
+"""The policy engine: a forbid wins, then a grant allows, and whatever neither names is denied.
 
 Rules on files are indexed by path, so a ruling costs one look-up per folder above it, however many there
 are. Those on hosts and tools are few, and are tried in turn.
 """
 
 from capwrap.authority import globs, scopes
-from capwrap.authority.hints import Any, Iterable, NamedTuple
+from capwrap.authority.hints import Any, Iterable
 from capwrap.authority.records import Capability
 from capwrap.authority.resources import ALLOWED_BY, FILE_ACTIONS, STOPPED_BY, is_path, lineage
 from capwrap.authority.workflow import Forbid
-
-ALLOW = "allow"
-FORBID = "forbid"
-FALLBACK = "fallback"
-
-
-class Ruling(NamedTuple):
-    effect: str
-    capability: Capability | None = None
-    forbid: Forbid | None = None
 
 
 class Policy:
@@ -35,12 +25,6 @@ class Policy:
         for rule in self.forbids:
             if rule.action in FILE_ACTIONS and not rule.pattern:
                 self._forbidden.setdefault(rule.resource, []).append(rule)
-
-    def evaluate(self, action: str, resource: str) -> Ruling:
-        if rule := self.forbidding(action, resource):
-            return Ruling(FORBID, forbid=rule)
-        capability = next(iter(self.covering(action, resource)), None)
-        return Ruling(ALLOW, capability) if capability else Ruling(FALLBACK)
 
     def allows(self, action: str, resource: str, above: list[str] | None = None) -> bool:
         """Here and below, `above` is the resource's lineage, for a caller that has it already."""

@@ -8,6 +8,8 @@ from capwrap.authority import hosts
 from capwrap.authority.hints import Any, Callable
 from capwrap.authority.resources import KINSHIPS, TOOL, is_path, within
 
+Check = Callable[[Any, Any, Any], str]  # of a grant's arguments, an act's, and what follows symlinks
+
 
 def covers(action: str, pattern: str, resource: str) -> bool:
     if is_path(pattern) or is_path(resource):
@@ -26,26 +28,26 @@ def is_for_kin(action: str, granted: Any) -> bool:
     return action == "execute" and isinstance(granted, dict) and any(key in granted for key in KINSHIPS)
 
 
+def check_for(action: str, resource: str) -> Check:
+    """What `obstacle` calls, for one who would call it often."""
+    if action == "execute":
+        from capwrap.authority import exec_rules
+
+        return lambda granted, asked, _: exec_rules.obstacle(granted, asked)
+    if resource.startswith(TOOL):
+        from capwrap.authority import tool_arguments
+
+        return tool_arguments.obstacle
+    from capwrap.authority import http_rules
+
+    return lambda granted, asked, _: http_rules.obstacle(granted, asked)
+
+
 def obstacle(
     action: str, resource: str, granted: Any, asked: Any, real: Callable[[str], str] | None = None
 ) -> str:
     """Why a grant's arguments do not allow those of an act; empty if they do. `real` follows symlinks."""
-    if granted is None:
-        return ""
-    if action == "execute":
-        from capwrap.authority import exec_rules
-
-        return exec_rules.obstacle(granted, asked)
-    if resource.startswith(TOOL):
-        from capwrap.authority import tool_arguments
-
-        return tool_arguments.obstacle(granted, asked, real)
-    from capwrap.authority import http_rules
-
-    # With no requests the whole port is asked for, which no list of rules allows.
-    if asked and all(any(http_rules.matches(rule, request) for rule in granted) for request in asked):
-        return ""
-    return f"allows only: {', '.join(granted)}"
+    return "" if granted is None else check_for(action, resource)(granted, asked, real)
 
 
 def strikes(action: str, resource: str, forbidden: tuple[str, ...], asked: Any) -> bool:

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from capwrap import PermissionDecision
 from capwrap.authority.derive import derive
 from capwrap.authority.mediator import Mediator, tally_key
-from capwrap.authority.policy import ALLOW, FALLBACK, FORBID
 from capwrap.authority.workflow import Forbid, Need, WorkflowState
 
 EXPIRY = 100
@@ -22,24 +21,29 @@ def judge(judging, action, resource, now=0):
     return judging.judge(judging.candidate(action, resource), now)
 
 
+def decision_on(judging, wanted, now):
+    return judging.decision(wanted, judging.judge(wanted, now), now)
+
+
 @pytest.mark.parametrize(
     ("action", "resource", "effect"),
     [
-        ("write", "/w/src/a.py", ALLOW),
-        ("read", "/w/locked/a", ALLOW),
-        ("write", "/w/locked/a", FORBID),
-        ("read", "/w/deep/er/id.pem", FORBID),
-        ("execute", "/w/a", FALLBACK),
-        ("read", "/w2", FALLBACK),
-        ("read", "/", FALLBACK),
-        ("connect", "example.test:443", FALLBACK),
-        ("invoke", "tool:a:b", FALLBACK),
+        ("write", "/w/src/a.py", "allowed"),
+        ("read", "/w/locked/a", "allowed"),
+        ("write", "/w/locked/a", "forbidden"),
+        ("read", "/w/deep/er/id.pem", "forbidden"),
+        ("execute", "/w/a", "uncovered"),
+        ("read", "/w2", "uncovered"),
+        ("read", "/", "uncovered"),
+        ("connect", "example.test:443", "uncovered"),
+        ("invoke", "tool:a:b", "uncovered"),
     ],
 )
 def test_a_forbid_wins_then_a_grant_allows_and_the_rest_is_denied(action, resource, effect):
     judging = mediator(WORKSPACE, Forbid("write", "/w/locked"), Forbid("read", "/w/**/*.pem", pattern=True))
-    assert judging.policy.evaluate(action, resource).effect == effect
-    assert judge(judging, action, resource).granted == (effect == ALLOW)
+    verdict = judge(judging, action, resource)
+    assert (verdict.granted, bool(verdict.forbid)) == (effect == "allowed", effect == "forbidden")
+    assert judging.policy.allows(action, resource) == verdict.granted
 
 
 def test_a_verdict_names_the_rule_that_decided():
@@ -69,8 +73,8 @@ def test_no_grant_lifts_a_forbid():
 def test_at_its_expiry_a_capability_is_absent():
     judging = mediator(WORKSPACE)
     wanted = judging.candidate("read", "/w")
-    assert judging.mediate(wanted, EXPIRY - 0.001).decision == "grant"
-    late = judging.mediate(wanted, EXPIRY)
+    assert decision_on(judging, wanted, EXPIRY - 0.001).decision == "grant"
+    late = decision_on(judging, wanted, EXPIRY)
     assert (late.decision, late.currently_granted) == ("deny", ())
 
 
@@ -96,7 +100,7 @@ def test_a_capability_serves_only_what_it_was_derived_for(change, bounds, reason
 @pytest.mark.parametrize(("resource", "outside"), [("/w/a", False), ("/elsewhere", True)])
 def test_a_decision_carries_an_expansion_exactly_when_the_request_is_outside_the_set(resource, outside):
     judging = mediator(WORKSPACE)
-    decision = judging.mediate(wanted := judging.candidate("read", resource), 0)
+    decision = decision_on(judging, wanted := judging.candidate("read", resource), 0)
     assert (decision.requested, decision.currently_granted) == (wanted, judging.derivation.capabilities)
     assert decision.reason_required == (decision.expansion is not None) == outside
     assert decision.decision == ("deny" if outside else "grant")
