@@ -52,38 +52,16 @@ def kept_encoded(arguments: Any) -> str:
     return encoded(shorter)
 
 
-def decided(mediator: Mediator, requested: Capability, verdict: Verdict) -> Entry:
-    """`requested` is written as its `to_dict` would, which is too slow for the path of every call."""
-    principal, action, resource, bounds, delegation, expiry, provenance = requested
-    arguments, state, task_id, time, count, labels = bounds
-    return "decision", {
-        "requested": {
-            "principal": principal,
-            "action": action,
-            "resource": resource,
-            "constraints": {
-                "arguments": list(arguments) if isinstance(arguments, tuple) else kept(arguments),
-                "workflow_state": state,
-                "task_id": task_id,
-                "time": time,
-                "count": count,
-                "data_labels": None if labels is None else list(labels),
-            },
-            "delegation": delegation,
-            "expiry": expiry,
-            "provenance": provenance,
-        },
+def decided(mediator: Mediator, requested: Capability, verdict: Verdict) -> tuple[str, str]:
+    """A decision's own fields as JSON, before and after the act's arguments. Like acts share them."""
+    fields = {
+        "requested": requested._replace(constraints=requested.constraints._replace(arguments=None)).to_dict(),
         "set": mediator.set_hash,
         "decision": "grant" if verdict.granted else "deny",
         "reason_required": not verdict.granted,
         "reason": verdict.reason,
     }
-
-
-def around_arguments(mediator: Mediator, requested: Capability, verdict: Verdict) -> tuple[str, str]:
-    """The fields of `decided` as JSON, before and after the arguments. Like acts share them."""
-    bare = requested._replace(constraints=requested.constraints._replace(arguments=None))
-    before, key, after = encoded(decided(mediator, bare, verdict)[1]).partition('{"arguments":')
+    before, key, after = encoded(fields).partition('{"arguments":')
     return before[1:] + key, after[len("null") : -1]
 
 

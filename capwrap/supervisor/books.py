@@ -154,16 +154,14 @@ class Books:
         began = time.perf_counter_ns()
         _, action, resource, bounds, _, _, _ = requested
         granted, reason, capability, _, _, _ = verdict
-        if more or not granted:
-            seq = self.ledger.append([self._decision(requested, verdict, more)])
-        else:
-            # The same few acts are granted again and again, and only their arguments and their cost differ.
-            key = self.mediator, action, resource, bounds.data_labels, reason
-            before, after = self._forms.get(key) or self._form(key, requested, verdict)
-            check = f',"check_us":{self._check_us}' if self._check_us >= 0 else ""
-            write = f',"last_write_us":{self._last_write_us}' if self._last_write_us >= 0 else ""
-            arguments = entries.kept_encoded(bounds.arguments)
-            seq = self.ledger.append_encoded("decision", f"{before}{arguments}{after}{write}{check}")
+        # The same few acts are granted again and again, and only their arguments and their cost differ.
+        key = self.mediator, action, resource, bounds.data_labels, granted, reason
+        before, after = self._forms.get(key) or self._form(key, requested, verdict)
+        extra = f",{encoded(more)[1:-1]}" if more else ""
+        write = f',"last_write_us":{self._last_write_us}' if self._last_write_us >= 0 else ""
+        check = f',"check_us":{self._check_us}' if self._check_us >= 0 else ""
+        arguments = entries.kept_encoded(bounds.arguments)
+        seq = self.ledger.append_encoded("decision", f"{before}{arguments}{after}{extra}{write}{check}")
         self._check_us, self._last_write_us = -1, (time.perf_counter_ns() - began) // 1000
         if not granted:
             denial = Denial(seq, action, resource, entries.kept(bounds.arguments))
@@ -175,18 +173,14 @@ class Books:
         self.taint.receive(self.ledger, action, resource, more.get("host", ""))
         return verdict
 
-    def _decision(self, requested: Capability, verdict: Verdict, more: dict[str, Any]) -> Entry:
-        kind, fields = entries.decided(self.mediator, requested, verdict)
-        costs = ("last_write_us", self._last_write_us), ("check_us", self._check_us)
-        fields |= more | ({"chain": self.chain} if self.caller else {})
-        return kind, fields | {name: cost for name, cost in costs if cost >= 0}
-
     def _form(self, key: object, requested: Capability, verdict: Verdict) -> tuple[str, str]:
+        before, after = entries.decided(self.mediator, requested, verdict)
+        form = before, f'{after},"chain":{encoded(self.chain)}' if self.caller else after
         if len(self._forms) >= _MOST_FORMS:
             self._forms.clear()
-        before, after = entries.around_arguments(self.mediator, requested, verdict)
-        self._forms[key] = before, f'{after},"chain":{encoded(self.chain)}' if self.caller else after
-        return self._forms[key]
+        if verdict.granted:  # a denial's text is the agent's to choose, and may be long
+            self._forms[key] = form
+        return form
 
     def _verdicts_above(self, requested: Capability) -> Iterator[tuple["Books", Verdict]]:
         above = self.above

@@ -149,6 +149,11 @@ def test_a_file_that_holds_something_or_a_symlink_is_never_written(path, tmp_pat
     assert (path.read_text(), (tmp_path / "target").exists()) == ("precious", False)
 
 
+def decision_on(mediator, wanted):
+    before, after = entries.decided(mediator, wanted, mediator.judge(wanted, 0))
+    return json.loads(f"{{{before}{entries.kept_encoded(wanted.constraints.arguments)}{after}}}")
+
+
 def test_a_decision_refers_to_its_set_by_hash_so_its_size_does_not_grow():
     sizes = set()
     for count in (1, 1000):
@@ -156,7 +161,7 @@ def test_a_decision_refers_to_its_set_by_hash_so_its_size_does_not_grow():
         mediator = Mediator(derive(WorkflowState("p", "T-1", "edit", needs), 100))
         *held, (_, closing) = entries.derived(mediator)
         wanted = mediator.candidate("read", "/elsewhere")
-        _, decision = entries.decided(mediator, wanted, mediator.judge(wanted, 0))
+        decision = decision_on(mediator, wanted)
         assert (len(held), closing["capabilities"], decision["set"]) == (count, count, closing["set"])
         sizes.add(len(json.dumps(decision)))
     assert len(sizes) == 1
@@ -166,9 +171,8 @@ def test_a_decision_refers_to_its_set_by_hash_so_its_size_does_not_grow():
 @pytest.mark.parametrize("labels", [(), ("secret", "mail")])
 def test_a_decision_holds_the_request_in_its_own_json_form(arguments, labels):
     mediator = Mediator(derive(WorkflowState("p", "T-1", "edit", ()), 100))
-    wanted = mediator.candidate("execute", "/bin/git", arguments, labels)
-    _, decision = entries.decided(mediator, wanted, mediator.judge(wanted, 0))
-    assert repr(decision["requested"]) == repr(wanted.to_dict())
+    wanted = mediator.candidate("execute", '/bin/{"arguments":null', arguments, labels)
+    assert repr(decision_on(mediator, wanted)["requested"]) == repr(wanted.to_dict())
 
 
 def test_a_record_that_comes_encoded_is_the_one_that_append_writes(ledger, path):

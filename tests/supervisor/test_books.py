@@ -37,7 +37,14 @@ def last_record(books):
 
 def check_decision(books, resource, arguments, granted):
     wanted = books.mediator.candidate("invoke", resource, arguments, books.taint.labels)
-    _, expected = entries.decided(books.mediator, wanted, books.mediator.judge(wanted, 0))
+    kept = wanted.constraints._replace(arguments=entries.kept(arguments))
+    expected = {
+        "requested": wanted._replace(constraints=kept).to_dict(),
+        "set": books.mediator.set_hash,
+        "decision": "grant" if granted else "deny",
+        "reason_required": not granted,
+        "reason": books.mediator.judge(wanted, 0).reason,
+    }
     assert books.decide("invoke", resource, arguments).granted is granted
     record = last_record(books)
     assert {name: record[name] for name in expected} == expected
