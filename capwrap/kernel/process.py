@@ -14,6 +14,7 @@ PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 CAP_SETPCAP = 8
 LINUX_CAPABILITY_VERSION_3 = 0x20080522
+STAT_SIZE = 2048  # the 52 fields of /proc/PID/stat cannot fill this
 _RT_SIGACTION = {"x86_64": 13, "aarch64": 134}
 _ARG_START = 45  # counted in /proc/PID/stat from the field after the name; the three bounds that follow too
 
@@ -90,9 +91,26 @@ def blot_arguments(texts: list[bytes]) -> None:
 
 
 def _launch_bounds() -> list[int]:
-    with open("/proc/self/stat", "rb") as file:
-        fields = file.read().rpartition(b")")[2].split()
-    return [int(field) for field in fields[_ARG_START : _ARG_START + 4]]
+    return [int(field) for field in status("self")[_ARG_START : _ARG_START + 4]]
+
+
+def status(task: int | str, proc: str = "/proc", dir_fd: int | None = None) -> list[bytes]:
+    """The fields of a task's `stat` that follow its name: its state, parent, group and so on."""
+    try:
+        fd = posix.open(f"{proc}/{task}/stat", posix.O_RDONLY, dir_fd=dir_fd)
+    except FileNotFoundError:
+        return stat_fields(b"")
+    try:
+        return stat_fields(posix.read(fd, STAT_SIZE))
+    finally:
+        posix.close(fd)
+
+
+def stat_fields(stat: bytes, most: int = -1) -> list[bytes]:
+    """As `status`, of the file's content. Both raise ProcessLookupError if the task has gone."""
+    if not (fields := stat.rpartition(b")")[2].split(None, most)):
+        raise ProcessLookupError(errno.ESRCH, posix.strerror(errno.ESRCH))
+    return fields
 
 
 def set_name(name: str) -> None:

@@ -10,6 +10,7 @@ from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import NamedTuple
 from capwrap.kernel import signals as signal
 from capwrap.kernel.libc import call
+from capwrap.kernel.process import status
 
 _STILL = "TtZX"
 _PATIENCE = 5.0  # seconds
@@ -108,9 +109,8 @@ def _processes() -> dict[int, _Task]:
 
 def _task(name: str) -> _Task | None:
     try:
-        with open(f"/proc/{name}/stat", "rb", 0) as file:
-            state, parent, group = file.read(512).rpartition(b")")[2].split()[:3]
-    except (FileNotFoundError, ProcessLookupError):
+        state, parent, group = status(name)[:3]
+    except ProcessLookupError:
         return None
     return _Task(chr(state[0]), int(parent), int(group))
 

@@ -88,9 +88,8 @@ class Keeper:
 
     def _rouse_supervisor(self) -> None:
         """Only the supervisor can derive what is left after a lapse, so it may not stay stopped past one."""
-        with open(os.open(f"proc/{os.getppid()}/stat", os.O_RDONLY, dir_fd=self._host_root), "rb") as file:
-            if file.read().rpartition(b") ")[2].startswith(b"T"):
-                os.kill(os.getppid(), signal.SIGCONT)
+        if process.status(os.getppid(), "proc", self._host_root)[0] == b"T":
+            os.kill(os.getppid(), signal.SIGCONT)
         events.set_timer(self._lapse, events.boot_time() + _ROUSE_AGAIN)
 
     def _hear_init(self, *expected: str) -> Message:

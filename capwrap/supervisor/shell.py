@@ -5,7 +5,7 @@ import os
 
 from capwrap.authority.hints import TYPE_CHECKING, Callable, Sequence
 from capwrap.bundles import preload
-from capwrap.kernel import events
+from capwrap.kernel import events, process
 from capwrap.kernel import signals as signal
 from capwrap.profile.options import Options
 from capwrap.supervisor.owner import Owner, fork_sandbox
@@ -18,7 +18,7 @@ _FORWARDED = (
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
     *(signal.SIGALRM, signal.SIGWINCH, signal.SIGCONT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU),
 )
-_USUAL_THRESHOLD = 700
+_COLLECT_AFTER = 700  # objects
 _KEYBOARD = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH)
 
 
@@ -69,8 +69,8 @@ class _Shell(Owner):
 
     def started(self, supervisor: "Supervisor") -> None:
         super().started(supervisor)
-        gc.freeze()  # what the launch made is there to stay, and what comes now is collected as usual
-        gc.set_threshold(_USUAL_THRESHOLD)
+        gc.freeze()  # what the launch made is there to stay, and what comes now is collected again
+        gc.set_threshold(_COLLECT_AFTER)
         self._forward(running=False)  # a key pressed during the launch may have come before the command
 
     def stopped(self, number: int) -> None:
@@ -115,9 +115,8 @@ def _has_resumed(keeper: int) -> bool:
 
 def _is_stopped(pid: int) -> bool:
     try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            return file.read().rpartition(b") ")[2][:1] in (b"T", b"t")
-    except (FileNotFoundError, ProcessLookupError):
+        return process.status(pid)[0] in (b"T", b"t")
+    except ProcessLookupError:
         return False
 
 

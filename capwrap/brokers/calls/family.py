@@ -12,7 +12,7 @@ from functools import partial
 
 from capwrap.brokers.calls.caller import Call, refusal, serve
 from capwrap.brokers.notifications import Dispatcher
-from capwrap.kernel import landlock
+from capwrap.kernel import landlock, process
 from capwrap.kernel import signals as signal
 from capwrap.kernel.notify import Test
 
@@ -118,10 +118,9 @@ class Family:
 def _stat(pid: int) -> tuple[int, int]:
     """The parent and the process group."""
     try:
-        with open(f"/proc/{pid}/stat", "rb", 0) as file:
-            fields = file.read(1024).rpartition(b")")[2].split()
+        fields = process.status(pid)
         return int(fields[1]), int(fields[2])
-    except (FileNotFoundError, PermissionError, IndexError):
+    except PermissionError:
         raise ProcessLookupError(errno.ESRCH, os.strerror(errno.ESRCH)) from None
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from capwrap.authority.resources import unannexed
-from capwrap.kernel.process import pidfd_open, pidfd_send_signal
+from capwrap.kernel.process import pidfd_open, pidfd_send_signal, stat_fields, status
 
 ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 _DELETED = " (deleted)"
@@ -34,9 +34,7 @@ def look(pid: int) -> Process:
 
 
 def parse(pid: int, stat: bytes) -> Process:
-    fields = stat.rpartition(b")")[2].split(None, 26)
-    if not fields:
-        raise ProcessLookupError
+    fields = stat_fields(stat, 26)
     # A process whose first thread has exited shows as a zombie, and runs on.
     is_zombie = fields[0] == b"Z" and fields[17] == b"1"
     return Process(pid, int(fields[19]), int(fields[1]), int(fields[25]), is_zombie)
@@ -56,14 +54,14 @@ def spelt(pid: int, target: str) -> str:
 
 def has_died(tid: int) -> bool:
     try:
-        return _read(f"/proc/{tid}/stat").rpartition(b") ")[2][:1] in b"ZX"
-    except (FileNotFoundError, ProcessLookupError):
+        return status(tid)[0] in b"ZX"
+    except ProcessLookupError:
         return True
 
 
 def awaits_verdict(pid: int) -> bool:
     """Whether it has made an exec since it was forked, and is still traced."""
-    flags = int(_read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[6])
+    flags = int(status(pid)[6])
     return not flags & _PF_FORKNOEXEC and b"\nTracerPid:\t0\n" not in _read(f"/proc/{pid}/status")
 
 

@@ -9,9 +9,9 @@ import os
 from capwrap.brokers.exec import processes
 from capwrap.brokers.exec.processes import ENCODING, Process, contents
 from capwrap.kernel import ptrace
+from capwrap.kernel.process import STAT_SIZE, stat_fields
 
 _LINK = os.O_PATH | os.O_NOFOLLOW
-_STAT_SIZE = 2048  # its 52 fields cannot fill this
 
 
 class Tracee:
@@ -33,10 +33,10 @@ class Tracee:
         if not self._is_open:
             return
         try:
-            pid = int(os.pread(self._stat_file, _STAT_SIZE, 0).rpartition(b")")[2].split(None, 2)[1])
+            pid = int(stat_fields(os.pread(self._stat_file, STAT_SIZE, 0), 2)[1])
             self._fds.append(fd := os.open(f"/proc/{pid}/stat", os.O_RDONLY))
-            self.parent = processes.parse(pid, os.pread(fd, _STAT_SIZE, 0))
-        except (OSError, IndexError):
+            self.parent = processes.parse(pid, os.pread(fd, STAT_SIZE, 0))
+        except OSError:
             pass
 
     def look_up_environ(self) -> None:
@@ -54,7 +54,7 @@ class Tracee:
         if not self._is_open:
             self._open_files()
         program = processes.spelt(self.pid, os.readlink("", dir_fd=self._exe))
-        self._stat = os.pread(self._stat_file, _STAT_SIZE, 0)
+        self._stat = os.pread(self._stat_file, STAT_SIZE, 0)
         return program, contents(self._cmdline).decode(*ENCODING).split("\0")[:-1]
 
     @property
