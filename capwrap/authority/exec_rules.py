@@ -168,8 +168,6 @@ def _holds(option: Words, words: Sequence[str]) -> bool:
     return set(name) <= set("".join(word for word in words if word[:1] == "-" and word[:2] != "--"))
 
 
-
-
 def _parse(pattern: str) -> _Pattern:
     return _short(pattern) if len(pattern) <= _SHORT else _long(pattern)
 

@@ -154,7 +154,11 @@ def forbidden(rule: Forbid) -> Verdict:
 
 
 def _obstacle(
-    held: Capability, requested: Capability, now: float, check: scopes.Check | None, real: Callable[[str], str] | None
+    held: Capability,
+    requested: Capability,
+    now: float,
+    check: scopes.Check | None,
+    real: Callable[[str], str] | None,
 ) -> str:
     """Why a capability that covers the resource still does not serve this request; empty if it does."""
     # Unpacking costs less than a look-up of each field, and every act comes through here.

@@ -1,21 +1,15 @@
 """From a set of tool resources to the command line of an agent CLI."""
 
 import importlib
-import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import cast
 
 from capwrap.authority import tools
 from capwrap.authority.errors import CapwrapError
-from capwrap.harness import own_servers
+from capwrap.harness import PROGRAMS, own_servers
 from capwrap.harness.records import Adapter, Launch, Menu, Setting
 
-PROGRAMS = {"claude": "claude", "codex": "codex", "gemini": "gemini", "cursor-agent": "cursor"}
 NAMES = tuple(PROGRAMS.values())
-
-
-def recognise(argv: Sequence[str]) -> str | None:
-    return PROGRAMS.get(os.path.basename(argv[0])) if argv else None
 
 
 def adapter(name: str) -> Adapter:

@@ -14,7 +14,7 @@ def parse_cached(data: bytes, digest: str, shown: str, cache: str) -> Table:
             return Table(kept, shown)
     except ValueError:
         pass
-    table = _parse(data, shown)
+    table = parse_toml(data, shown)
     try:  # The folder is left for a launch to make, so that `explain` and `check` create no state.
         with open(draft := f"{path}.{os.getpid()}", "w") as output:
             output.write(quick_json.dumps(table.data))
@@ -22,13 +22,3 @@ def parse_cached(data: bytes, digest: str, shown: str, cache: str) -> Table:
     except OSError:
         pass
     return table
-
-
-def _parse(data: bytes, shown: str) -> Table:
-    """No agent writes a built-in profile, so a launch need not import what bounds the others."""
-    import tomllib
-
-    try:
-        return Table(tomllib.loads(data.decode()), shown)
-    except ValueError:
-        return parse_toml(data, shown)  # which says where the fault is

@@ -1,7 +1,7 @@
 """What a sandbox's file system looks like, as data that travels from the supervisor to the keeper."""
 
 from capwrap.authority.hints import Any, Mapping, NamedTuple
-from capwrap.authority.resources import DEVICES
+from capwrap.authority.resources import DEVICES, nearest, parent
 from capwrap.kernel import landlock
 
 SKELETON = "skeleton"  # read-only folders and files that capwrap made
@@ -84,6 +84,4 @@ EMPTY = Plan({"/": ROOT}, {}, {}, (), (), ())
 
 
 def outer(mounts: Mapping[str, Mount], path: str) -> Mount:
-    while (path := path.rpartition("/")[0]) and path not in mounts:
-        pass
-    return mounts[path or "/"]
+    return mounts[nearest(parent(path), mounts) or "/"]

@@ -4,11 +4,11 @@ import os
 
 from capwrap.authority.hints import Mapping, NamedTuple, Sequence
 from capwrap.authority.resources import TOOL
+from capwrap.harness import PROGRAMS
 from capwrap.profile.company_schema import OWN_SERVER
 from capwrap.profile.installation import INSIDE_COMMAND
 from capwrap.supervisor.prepare import Prepared
 
-_HARNESSES = ("claude", "codex", "gemini", "cursor-agent")
 _FOLDER = "/run/capwrap/harness"
 
 
@@ -23,11 +23,10 @@ class Launch(NamedTuple):
 def launch_of(prepared: Prepared) -> Launch:
     """Flags are fixed at the start, so they hold all that any state, or the gate, can grant."""
     argv, task = prepared.request.argv, prepared.task
-    if not argv or os.path.basename(argv[0]) not in _HARNESSES:
+    if not (argv and (name := PROGRAMS.get(os.path.basename(argv[0])))):
         return Launch(argv)
     from capwrap.harness import adapters, own_servers
 
-    name = adapters.PROGRAMS[os.path.basename(argv[0])]
     held = {
         each.resource
         for policy in prepared.ceiling

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import tomllib
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -15,7 +14,7 @@ from capwrap.authority.errors import CapwrapError
 from capwrap.authority.resources import parent, within
 from capwrap.profile import programs
 from capwrap.profile.compiler import agent_profile
-from capwrap.profile.documents import read_bytes
+from capwrap.profile.documents import parse_toml, read_bytes
 from capwrap.profile.options import Options, is_ambient
 from capwrap.profile.schema import FILE
 from capwrap.profile.survey import Survey
@@ -80,7 +79,7 @@ class Lesson:
 
     def _carry(self, path: str, is_file: bool) -> None:
         """All that restricts or declares. Of a built-in's variables, only those that are set."""
-        table = tomllib.loads(read_bytes(path, path).decode())
+        table = parse_toml(read_bytes(path, path), path).data
         if not is_file:
             passed = table.get("env", {}).get("pass", [])
             table["env"] = {

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.harness import adapters, own_servers
+from capwrap.harness import PROGRAMS, adapters, own_servers
 
 GRANT = ["tool:harness:Read", "tool:shell:git", "tool:db:query", "credential:key"]
 SERVERS = {"db": ["relay", "db"], "idle": ["relay", "idle"]}
@@ -13,7 +13,7 @@ SERVERS = {"db": ["relay", "db"], "idle": ["relay", "idle"]}
 
 def build(line, grant=GRANT, **more):
     argv = shlex.split(line)
-    return adapters.build(adapters.recognise(argv), argv, grant, SERVERS, "/generated", **more)
+    return adapters.build(PROGRAMS[os.path.basename(argv[0])], argv, grant, SERVERS, "/generated", **more)
 
 
 def test_claude_is_given_the_grant_and_only_the_servers_in_it():
