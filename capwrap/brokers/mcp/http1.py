@@ -96,8 +96,8 @@ class Reply:
         if self._framing > MAX_FRAMING:
             raise BadReply(f"its reply has more than {MAX_FRAMING >> 10} KiB of headers")
         if not (data := self._receive()):
-            lengths = self.field(b"content-length"), self.field(b"transfer-encoding")
-            if not self.status or lengths != (None, None):
+            is_chunked = b"chunked" in (self.field(b"transfer-encoding") or b"").lower()
+            if not self.status or is_chunked or self.field(b"content-length") is not None:
                 raise CutShort
             self._is_complete = True
             return

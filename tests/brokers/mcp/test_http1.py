@@ -57,6 +57,11 @@ def test_a_body_is_the_same_however_it_is_framed_and_cut(data, is_reusable, size
     assert (reply.status, body_of(reply), reply.is_reusable) == (200, b"body", is_reusable)
 
 
+def test_a_reply_with_no_coding_ends_with_its_connection():
+    reply = reply_to(OK + b"Transfer-Encoding: identity\r\n\r\nbody")
+    assert (body_of(reply), reply.is_reusable) == (b"body", False)
+
+
 def test_fields_are_those_of_the_final_head_in_any_case():
     head = b"Empty:\r\nCONTENT-type: Text/Event-Stream ; a=b\r\nTransfer-Encoding: chunked\r\n\r\n"
     reply = reply_to(b"HTTP/1.1 100 Continue\r\nEarly: 1\r\n\r\n" + OK + head + b"0\r\nLate: 1\r\n\r\n")
