@@ -4,6 +4,7 @@ import os
 import pyseccomp
 import pytest
 
+from capwrap.brokers.watch.view import View
 from capwrap.kernel import file_calls
 from tests.support.box import succeeded
 from tests.support.confinement import records_in
@@ -51,6 +52,15 @@ def test_at_the_landlock_tier_its_own_places_are_no_refusals(user_box):
     _, seen, denials = watched(user_box, script, "--isolation=landlock")
     assert ("grant", "created", "new") in seen
     assert [each["resource"] for each in denials] == [str(secret), str(secret.parent)]
+
+
+def test_a_path_that_links_make_overlong_is_followed_only_to_the_limit(tmp_path):
+    for n in range(39):
+        (tmp_path / str(n)).symlink_to(f"{n + 1}{'/a' * 2000}")
+    sight = View().find(
+        os.getpid(), file_calls.Operand("read", file_calls.AT_FDCWD, f"{tmp_path}/0", True), False
+    )
+    assert (sight.mode, len(sight.links)) == (0, 39) and len(sight.path) < 4200
 
 
 def test_a_removal_or_a_rename_that_cannot_succeed_is_no_change(user_box):

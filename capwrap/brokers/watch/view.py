@@ -5,7 +5,7 @@ import re
 import stat
 from typing import NamedTuple
 
-from capwrap.authority.resources import parent, within
+from capwrap.authority.resources import LONGEST_PATH, parent, within
 from capwrap.kernel.file_calls import AT_FDCWD, Operand
 
 _MOST_LINKS = 40  # as in the kernel
@@ -77,6 +77,8 @@ def _walk(root: str, start: Sight, rest: str, follows: bool) -> Sight:
         above, path = path, parent(path) if name == ".." else f"{path.rstrip('/')}/{name}"
         if within(path, "/proc"):  # its links mean something else to this process
             return Sight("/proc", stat.S_IFDIR, links)
+        if len(path) > LONGEST_PATH:  # links can make it forty times as long
+            return Sight(path, 0, links)
         mode = _mode(root + path) if stat.S_ISDIR(mode) else 0
         if stat.S_ISLNK(mode) and (names or follows):
             if len(links) == _MOST_LINKS:
