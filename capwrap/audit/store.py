@@ -32,8 +32,9 @@ class Store(NamedTuple):
 
     def create(self) -> None:
         try:
-            os.makedirs(self.root, 0o700, exist_ok=True)
-            os.makedirs(f"{self.root}/ledgers", 0o700, exist_ok=True)
+            for folder in (self.root, f"{self.root}/ledgers", self.cache):
+                if not os.path.isdir(folder):
+                    os.makedirs(folder, 0o700, exist_ok=True)
             owner = os.stat(self.root).st_uid
         except OSError as error:
             raise CapwrapError(

@@ -45,7 +45,6 @@ def _cached(cache: str, key: bytes, compile_all: Callable[[], list[bytes]]) -> l
         ) from None
     text = "\n".join(programs).encode()
     try:
-        os.makedirs(cache, 0o700, exist_ok=True)
         with open(draft := f"{path}.{os.getpid()}", "wb") as output:
             output.write(digest_bytes(key + text).encode() + b"\n" + text)
         os.rename(draft, path)

@@ -35,13 +35,11 @@ def imported_by_a_launch(box):
 
 def test_slow_modules_are_imported_only_to_fill_the_caches(user_box):
     assert {"pyseccomp", "tomllib"} <= imported_by_a_launch(user_box)
-    succeeded(user_box.run("true"))
     assert not SLOW & imported_by_a_launch(user_box)
 
 
 def test_damaged_caches_are_made_again(user_box):
-    for _ in range(2):
-        succeeded(user_box.run("true"))
+    succeeded(user_box.run("true"))
     kept = {path: path.read_bytes() for path in (user_box.state / "capwrap/cache").iterdir()}
     assert {path.name.partition("-")[0] for path in kept} == {"profile", "seccomp"}
     for path, content in kept.items():
