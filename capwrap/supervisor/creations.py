@@ -1,6 +1,7 @@
 """Paths that a write names before they exist. Each is made for the launch, and taken back if unused."""
 
 import os
+import stat
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Mapping
@@ -8,22 +9,32 @@ from capwrap.authority.resources import lineage, parent
 from capwrap.kernel import events, process
 from capwrap.kernel import signals as signal
 
+Made = dict[
+    str, tuple[int, ...] | None
+]  # the start of a file's `_version` while it is unused; None for a folder
+_ANY_EMPTY = (stat.S_IFREG, 0)
+
 
 class Creations:
     def __init__(self) -> None:
-        self._made: dict[str, os.stat_result | None] = {}  # a file as it was made; None for a folder
+        self._made: Made = {}
         self._sweeper = 0
 
     def make(self, wanted: Mapping[str, bool], keeper: int | None) -> None:
         """With a keeper, this forks, so the caller must have one thread."""
+        absent: dict[str, bool] = {}
         for path, folder in sorted(wanted.items()):
             for step in reversed([each for each in lineage(path) if not os.path.lexists(each)]):
-                try:
-                    self._make(step, folder or step != path)
-                except OSError as error:
-                    raise CapwrapError(f"cannot create {step}: {os.strerror(error.errno or 0)}") from None
-        if self._made and keeper:
-            self._fork_sweeper(keeper)
+                absent.setdefault(step, folder or step != path)
+        if absent and keeper:  # until all are made, nothing has run that could have used one
+            self._replace_sweeper(keeper, {path: None if absent[path] else _ANY_EMPTY for path in absent})
+        for path, folder in absent.items():
+            try:
+                self._make(path, folder)
+            except OSError as error:
+                raise CapwrapError(f"cannot create {path}: {os.strerror(error.errno or 0)}") from None
+        if absent and keeper:
+            self._replace_sweeper(keeper, self._made)
 
     def take_back(self) -> None:
         while self._made:
@@ -32,21 +43,24 @@ class Creations:
                 with _Parent(path) as (fd, name):
                     if made is None:
                         os.rmdir(name, dir_fd=fd)
-                    elif _version(os.stat(name, dir_fd=fd, follow_symlinks=False)) == _version(made):
+                    elif _version(os.stat(name, dir_fd=fd, follow_symlinks=False))[: len(made)] == made:
                         os.unlink(name, dir_fd=fd)
             except OSError:  # it was used
                 continue
+        self._end_sweeper()
+
+    def _end_sweeper(self) -> None:
         if self._sweeper:
             os.kill(self._sweeper, signal.SIGKILL)
             os.waitpid(self._sweeper, 0)
             self._sweeper = 0
 
-    def _fork_sweeper(self, keeper: int) -> None:
+    def _replace_sweeper(self, keeper: int, made: Made) -> None:
         """Leave a process to take the paths back if the supervisor is killed, once the sandbox has gone."""
         awaited = [process.pidfd_open(os.getpid()), process.pidfd_open(keeper)]
-        self._sweeper = os.fork()
-        if self._sweeper == 0:
+        if (sweeper := os.fork()) == 0:
             try:
+                self._made, self._sweeper = made, 0
                 os.setsid()  # a signal to the whole job must not reach it
                 process.close_all_but(awaited)
                 process.forget_launch("capwrap-sweeper")
@@ -58,6 +72,8 @@ class Creations:
                 os._exit(0)
         for pidfd in awaited:
             os.close(pidfd)
+        self._end_sweeper()
+        self._sweeper = sweeper
 
     def _make(self, path: str, folder: bool) -> None:
         with _Parent(path) as (fd, name):
@@ -69,15 +85,15 @@ class Creations:
                 # Dated a moment back, so that even a truncation within the clock's tick shows as a use.
                 moment = os.stat(name, dir_fd=fd).st_mtime_ns - 10**9
                 os.utime(name, ns=(moment, moment), dir_fd=fd, follow_symlinks=False)
-                self._made[path] = os.stat(name, dir_fd=fd)
+                self._made[path] = _version(os.stat(name, dir_fd=fd))
 
 
 def make_for_good(wanted: Mapping[str, bool]) -> None:
     Creations().make(wanted, None)
 
 
-def _version(found: os.stat_result) -> tuple[int, int, int]:
-    return found.st_ino, found.st_size, found.st_mtime_ns
+def _version(found: os.stat_result) -> tuple[int, ...]:
+    return stat.S_IFMT(found.st_mode), found.st_size, found.st_ino, found.st_mtime_ns
 
 
 class _Parent:
