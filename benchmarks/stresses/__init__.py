@@ -1,8 +1,10 @@
 """The parts of `stress.py`. Each is a function of a fresh folder and a scale, and yields trials."""
 
 import os
+import re
 import time
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -11,6 +13,9 @@ from capwrap.audit import reading
 
 Trial = tuple[str, str, list[str]]  # what was tried, what was measured, and what went wrong
 SERVER, SPARE = "capwrap-server", "capwrap-spare"
+TIERS = ("namespaces", "landlock")
+STATE = "home/.local/state/capwrap"
+_RECORD = re.compile(r"/capwrap/(ledgers/[^/]+\.jsonl|names/[-0-9a-f]+)$")
 
 
 def survivors(patience: float = 2.0) -> list[psutil.Process]:
@@ -34,7 +39,7 @@ def _search() -> list[psutil.Process]:
 
 
 class Baseline:
-    """What there is while no session runs. Only ledgers may be added to it."""
+    """What there is while no session runs. Only ledgers, and the names that lead to them, may be added."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -45,8 +50,8 @@ class Baseline:
             time.sleep(0.5)
         self._paths = self._list()
 
-    def leaks(self) -> list[str]:
-        """Each is reported once. A process that is left is ended."""
+    def remains(self) -> list[str]:
+        """Processes and paths. Each is reported once, and a process that is left is ended."""
         found = []
         for process in survivors():
             with suppress(psutil.NoSuchProcess):
@@ -57,7 +62,11 @@ class Baseline:
         added = paths - self._paths
         found += [f"{path.relative_to(self._root)} is left" for path in added if path.parent not in added]
         self._paths |= paths
-        deadline = time.monotonic() + 2
+        return found
+
+    def leaks(self) -> list[str]:
+        """The remains, and each count that has changed."""
+        found, deadline = self.remains(), time.monotonic() + 2
         while (counts := _counts()) != self._counts and time.monotonic() < deadline:
             survivors(0)
             time.sleep(0.01)
@@ -72,14 +81,14 @@ class Baseline:
     def _list(self) -> set[Path]:
         paths: set[Path] = set()
         for folder, folders, files in os.walk(self._root):
-            kept = [name for name in files if not (folder.endswith("/ledgers") and name.endswith(".jsonl"))]
+            kept = [name for name in files if not _RECORD.search(f"{folder}/{name}")]
             paths.update(Path(folder, name) for name in folders + kept)
         return paths
 
 
 def _counts() -> dict[str, int]:
     own = psutil.Process()
-    servers = [each for each in map(psutil.Process, children(own.pid)) if each.name() == SERVER]
+    servers = map(psutil.Process, named(children(own.pid), SERVER))
     return {
         "the dispatcher's descriptors": own.num_fds(),
         "the fork server's descriptors": sum(each.num_fds() for each in servers),
@@ -106,13 +115,22 @@ def descendants(pid: int) -> list[int]:
     return found
 
 
+def named(pids: list[int], name: str) -> list[int]:
+    found = []
+    for pid in pids:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            found += [pid] * (Path(f"/proc/{pid}/comm").read_text() == f"{name}\n")
+    return found
+
+
 def failing(checks: dict[str, bool]) -> list[str]:
     """Given what to say if each check does not hold."""
     return [text for text, holds in checks.items() if not holds]
 
 
 def is_spare(process: psutil.Process) -> bool:
-    return any(each.name() == SPARE for each in (process, *process.parents()[:2]))
+    """Or its keeper or init. One that has outlived its fork server is not."""
+    return (SPARE, SERVER) in pairwise(each.name() for each in (process, *process.parents()[:3]))
 
 
 def flaw_in(ledger: Path | str, may_lack_its_end: bool = False) -> list[str]:

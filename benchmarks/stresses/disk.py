@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from stresses import Trial, failing, flaw_in, survivors
+from stresses import TIERS, Trial, failing, flaw_in, survivors
 
 TRIES, ANSWERED = 120, "204"
 # The last request is the twin of those refused: it shows that the session and its broker lived through them.
@@ -24,7 +24,12 @@ setpriv --inh-caps=-all --ambient-caps=-all "$@" && cp ../outside/ledger ..
 
 
 def full_disk(root: Path, scale: float) -> Iterator[Trial]:
-    arrived = []
+    for tier in TIERS:
+        yield _trial(root, tier)
+
+
+def _trial(root: Path, tier: str) -> Trial:
+    arrived: list[str] = []
 
     class Counting(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
@@ -38,17 +43,17 @@ def full_disk(root: Path, scale: float) -> Iterator[Trial]:
     with ThreadingHTTPServer(("127.0.0.1", 0), Counting) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            result, problems = _fill(root, f"localhost:{server.server_port}", arrived)
+            result, problems = _fill(root, tier, f"localhost:{server.server_port}", arrived)
         finally:
             server.shutdown()
     problems += [f"{each.name()} is left" for each in survivors()]
-    yield "A disk that fills under the ledger", result, problems
+    return f"A disk that fills under the ledger, at the {tier} tier", result, problems
 
 
-def _fill(root: Path, where: str, arrived: list[str]) -> tuple[str, list[str]]:
+def _fill(root: Path, tier: str, where: str, arrived: list[str]) -> tuple[str, list[str]]:
     own = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
-    run = ["capwrap", "run", "--ledger", "../outside/ledger", "--connect", where, "--", "sh", "-c", WORK]
-    argv = ["unshare", *own, "--mount", "sh", "-c", ON_A_SMALL_DISK, "sh", *run, where]
+    run = ["capwrap", "run", "--isolation", tier, "--ledger", "../outside/ledger", "--connect", where, "--"]
+    argv = ["unshare", *own, "--mount", "sh", "-c", ON_A_SMALL_DISK, "sh", *run, "sh", "-c", WORK, where]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(argv, text=True, **pipes) as process:
         statuses = process.stdout.readline().split()
