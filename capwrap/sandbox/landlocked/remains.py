@@ -7,17 +7,26 @@ orphans, and whichever of them is left does it.
 import fcntl
 import os
 
+from capwrap.authority.hints import Callable
+from capwrap.kernel import process
 from capwrap.kernel import signals as signal
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _PAUSE = 0.02  # seconds; an orphan can arrive without a signal
+_SEARCHES = 4  # a search can miss a fork that is under way, but there may be no end of those
 
 
 def end_descendants() -> None:
-    """For a subreaper with one thread and SIGCHLD blocked. Returns once it has no child left."""
+    """For a subreaper with one thread and its signals blocked. Returns once it has no child left."""
+    if os.getsid(0) == os.getpid():  # then its group holds only descendants
+        # A search competes with them for the CPU. This ends most at one stroke, and no fork escapes it.
+        # SIGKILL would end this process too; this one is as fatal, unless a program has gone out of its way.
+        os.killpg(0, signal.SIGSTKFLT)
     while True:
-        # Only a child's pid is safe from reuse. Its own children come to this process when it dies.
-        for pid in _children():
+        for pid, birth in _stop_descendants().items():
+            _send(pid, birth, signal.SIGKILL)
+        # Whatever that missed comes to this process as an orphan, and a child's pid is safe from reuse.
+        for pid in _lister()(os.getpid()):
             os.kill(pid, signal.SIGKILL)
         try:
             if not os.waitpid(-1, os.WNOHANG)[0]:
@@ -28,20 +37,65 @@ def end_descendants() -> None:
             return
 
 
-def _children() -> list[int]:
-    try:
-        with open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:
-            return [int(pid) for pid in file.read().split()]
-    except FileNotFoundError:  # a kernel without CONFIG_PROC_CHILDREN
-        return [int(name) for name in os.listdir("/proc") if name.isdecimal() and _is_child(name)]
+def _stop_descendants() -> dict[int, int]:
+    """Returns when each was born, by its pid. Left running, they would replace each one that is killed."""
+    stopped: dict[int, int] = {}
+    for _ in range(_SEARCHES):
+        known, children, family = len(stopped), _lister(), [(os.getpid(), _stat(os.getpid())[1])]
+        for parent, its_birth in family:
+            for pid in children(parent):
+                above, birth = _stat(pid)
+                if above == parent and _stat(parent)[1] == its_birth:  # neither pid has changed hands
+                    _send(pid, birth, signal.SIGSTOP)
+                    stopped[pid] = birth
+                    family.append((pid, birth))
+        if len(stopped) == known:
+            break
+    return stopped
 
 
-def _is_child(name: str) -> bool:
+def _send(pid: int, birth: int, number: int) -> None:
     try:
-        with open(f"/proc/{name}/stat", "rb") as file:
-            return int(file.read().rpartition(b")")[2].split()[1]) == os.getpid()
-    except (OSError, IndexError):
-        return False
+        pidfd = process.pidfd_open(pid)
+        try:
+            if _stat(pid)[1] == birth:
+                process.pidfd_send_signal(pidfd, number)
+        finally:
+            os.close(pidfd)
+    except OSError:  # it has gone, or its turn comes once it is a child
+        pass
+
+
+def _lister() -> Callable[[int], list[int]]:
+    """What gives the children of a process."""
+    if os.path.exists("/proc/thread-self/children"):
+        return _children
+    by_parent: dict[int, list[int]] = {}  # a kernel without CONFIG_PROC_CHILDREN
+    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+        by_parent.setdefault(_stat(pid)[0], []).append(pid)
+    return lambda parent: by_parent.get(parent, [])
+
+
+def _children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [int(word) for each in threads for word in _read(f"/proc/{pid}/task/{each}/children").split()]
+
+
+def _stat(pid: int) -> tuple[int, int]:
+    """Its parent, and the tick of its birth; zeros if it has gone."""
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    return (int(fields[1]), int(fields[19])) if fields else (0, 0)
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", 0) as file:
+            return file.readall()
+    except OSError:
+        return b""
 
 
 def claim(folder: str) -> int:
