@@ -13,8 +13,9 @@ from capwrap.kernel.process import pidfd_open, pidfd_send_signal, stat_fields, s
 ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 _DELETED = " (deleted)"
 _CHUNK = 1 << 16
+_MOST_LISTINGS = 32
 _PATIENCE_MS = 10_000
-_PF_FORKNOEXEC = 0x40
+_PF_EXITING, _PF_FORKNOEXEC = 0x4, 0x40
 
 
 class Process(NamedTuple):
@@ -22,7 +23,7 @@ class Process(NamedTuple):
     born: int  # in clock ticks; with the pid, it names one process for good
     parent: int
     stack: int  # where execve put it, so a fork shares it with its parent
-    is_zombie: bool
+    is_leaving: bool  # it is exiting, or a zombie, and `stack` may be 0
 
     @property
     def key(self) -> tuple[int, int]:
@@ -35,9 +36,9 @@ def look(pid: int) -> Process:
 
 def parse(pid: int, stat: bytes) -> Process:
     fields = stat_fields(stat, 26)
-    # A process whose first thread has exited shows as a zombie, and runs on.
-    is_zombie = fields[0] == b"Z" and fields[17] == b"1"
-    return Process(pid, int(fields[19]), int(fields[1]), int(fields[25]), is_zombie)
+    # A process whose first thread has exited shows as exiting, and runs on.
+    is_leaving = bool(int(fields[6]) & _PF_EXITING) and fields[17] in (b"0", b"1")
+    return Process(pid, int(fields[19]), int(fields[1]), int(fields[25]), is_leaving)
 
 
 def program(pid: int) -> str:
@@ -88,38 +89,54 @@ def ancestors(process: Process, root: int) -> Iterator[Process]:
 
 def beneath(root: int) -> list[Process]:
     children: dict[int, list[Process]] = {}
-    for name in filter(str.isdecimal, os.listdir("/proc")):
-        try:
-            process = look(int(name))
-        except OSError:
-            continue
+    for process in _everyone():
         children.setdefault(process.parent, []).append(process)
     found = children.pop(root, [])
     for process in found:
         found += children.pop(process.pid, [])
-    return [process for process in found if not process.is_zombie]
+    return [process for process in found if not process.is_leaving]
 
 
-def end(doomed: Iterable[Process]) -> None:
-    """Kill them all, and return once they have gone."""
-    held = []
+def _everyone() -> list[Process]:
+    """One that exits during the walk may have left a child that the listing lacks, so it is listed again."""
+    seen: dict[int, Process | None] = {}
+    for _ in range(_MOST_LISTINGS):
+        listed = map(int, filter(str.isdecimal, os.listdir("/proc")))
+        due = [pid for pid in listed if pid not in seen]
+        due += [pid for pid, each in seen.items() if each and seen.get(each.parent, each) is None]  # orphans
+        seen |= (looks := {pid: _if_there(pid) for pid in due})
+        if all(each and not each.is_leaving for each in looks.values()):
+            break
+    return list(filter(None, seen.values()))
+
+
+def _if_there(pid: int) -> Process | None:
+    try:
+        return look(pid)
+    except OSError:
+        return None
+
+
+def end(doomed: Iterable[Process]) -> set[Process]:
+    """Kill them all. Once they have gone, return those that had not left by themselves."""
+    opened, killed = [], {}
     try:
         for process in doomed:
             try:
-                held.append(fd := pidfd_open(process.pid))
+                opened.append(fd := pidfd_open(process.pid))
                 if look(process.pid).key == process.key:
                     pidfd_send_signal(fd, signal.SIGKILL)
-                else:
-                    os.close(held.pop())
+                    killed[process] = fd
             except (ProcessLookupError, FileNotFoundError):
                 pass
-        for fd in held:
+        for fd in killed.values():
             (poll := select.poll()).register(fd, select.POLLIN)
             if not poll.poll(_PATIENCE_MS):
                 raise TimeoutError("a process that has lost its right to run did not end when killed")
     finally:
-        for fd in held:
+        for fd in opened:
             os.close(fd)
+    return set(killed)
 
 
 def contents(fd: int) -> bytes:

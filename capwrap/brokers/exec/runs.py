@@ -43,7 +43,7 @@ class Runs:
         self.has_heads |= run.head is not None
         self._added += 1
         if self._added > self._limit:
-            live = self.live()
+            live = [*self.live(), (process, run)]  # no walk is sure to find one that is just starting
             self._by_process = {each.key: run for each, run in live}
             self._by_stack = {each.stack: run for each, run in live}
             self.has_heads = any(run.head for _, run in live)
@@ -82,8 +82,8 @@ class Runs:
             # Asked second, so that a new image cannot pass for a fork of an earlier run of its program.
             if processes.awaits_verdict(process.pid):
                 return None
-        except OSError:
-            return None
+        except OSError:  # it has gone since the walk, and may have left a fork of its own
+            return (run := self._by_stack.get(process.stack)) and run._replace(head=None)
         run = self._by_stack.get(process.stack)
         if not (run and run.program == program):
             run = next((each for each in self if each.program == program), None)

@@ -22,7 +22,7 @@ _LONGEST_MESSAGE = 1000
 
 class Judge(Protocol):
     def is_settled(self, wait: bool = False) -> bool:
-        """Whether no change of the set is under way. With `wait`, it returns once that is so."""
+        """False while the set's lock is held, as it is throughout a change. `wait` waits that out."""
 
     def chores(self, tracee: Tracee) -> Iterable[Callable[[], object]]:
         """What would make `admit` quicker, if done while the kernel loads the program."""

@@ -5,6 +5,7 @@ script that it is to interpret. Each must be granted, unless the process is a he
 a granted call. No forbid may strike any of them, whoever started it.
 """
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 UNKNOWN = "an unreadable program"
 _LOOK_AGAIN = 0.05  # seconds
+_PATIENCE = 10.0  # seconds
 _LOADING = ("LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH")
 
 
@@ -61,7 +63,7 @@ class Warden:
         self._loading |= {f"{name}={env[name]}" for name in _LOADING if name in env}
 
     def is_settled(self, wait: bool = False) -> bool:
-        """Whether no change of the set is under way. With `wait`, it returns once that is so."""
+        """False while the set's lock is held, as it is throughout a change. `wait` waits that out."""
         if is_free := self._authority.lock.acquire(wait):
             self._authority.lock.release()
         return is_free
@@ -123,12 +125,13 @@ class Warden:
         ended: list[Ended] = []
         with self._authority.lock:
             lost = {id(run.requests) for run in self._runs if not self._still_granted(run)}
+            deadline = time.monotonic() + _PATIENCE
             # One that forked just before it was killed leaves a child for the next round.
-            while (
-                doomed := [each for each in self._runs.live() if id(each[1].requests) in lost] if lost else []
-            ):
-                processes.end(process for process, _ in doomed)
-                ended += [Ended(process.pid, *run.call) for process, run in doomed]
+            while lost and (doomed := [each for each in self._runs.live() if id(each[1].requests) in lost]):
+                if time.monotonic() > deadline:
+                    raise CapwrapError(f"{doomed[0][1].program} forks faster than it can be ended")
+                killed = processes.end(process for process, _ in doomed)
+                ended += [Ended(process.pid, *run.call) for process, run in doomed if process in killed]
             self._runs.keep_heads(self._still_heads)
         return ended
 

@@ -1,5 +1,6 @@
 """Running programs when the set changes under them."""
 
+import contextlib
 import ctypes
 import inspect
 import os
@@ -11,9 +12,10 @@ import psutil
 import pytest
 
 from capwrap.brokers.exec import processes
-from capwrap.brokers.exec.runs import Head, Run, Runs
+from capwrap.brokers.exec.runs import _FEWEST_KEPT, Head, Run, Runs
+from tests.support.box import succeeded
 from tests.support.confinement import conductor, eventually, records
-from tests.support.exec_rules import profile
+from tests.support.exec_rules import compile_c, profile
 
 STATES = """
 start = "wide"
@@ -62,10 +64,10 @@ def test_a_new_state_ends_the_programs_that_it_does_not_allow_and_no_other(box):
     assert ended == ["-e fork or sleep 304", "302", "303", "test"]
 
 
-@pytest.mark.parametrize(("limit", "expected"), [("1s", ["137", "126"]), ("1h", ["0", "0"])])
-def test_a_program_ends_when_its_time_does(user_box, limit, expected):
+@pytest.mark.parametrize(("limit", "nap", "expected"), [("3s", 60, ["137", "126"]), ("1h", 1, ["0", "0"])])
+def test_a_program_ends_when_its_time_does(user_box, limit, nap, expected):
     options = profile(user_box, f'needs.execute = [{{ resource = "sleep", time = "{limit}" }}]')
-    result = user_box.run("bash", "-c", "sleep 2; echo $?; sleep 0; echo $?", options=options)
+    result = user_box.run("bash", "-c", f"sleep {nap}; echo $?; sleep 0; echo $?", options=options)
     assert result.stdout.split() == expected
 
 
@@ -75,6 +77,7 @@ def test_an_exec_that_begins_during_a_change_waits_for_its_end(user_box, program
     script = f"echo; read; {program} --version > /dev/null; echo $?"
     session = user_box.popen("run", "--name=live", *options, "bash", "-c", script, stdin=subprocess.PIPE)
     assert session.stdout.readline() == "\n"
+    assert "live" in user_box.capwrap("ps").stdout  # so the supervisor has heard that it started
     (keeper,) = psutil.Process(session.pid).children()
     (shell,) = keeper.children()[0].children()
     keeper.suspend()
@@ -89,6 +92,52 @@ def test_an_exec_that_begins_during_a_change_waits_for_its_end(user_box, program
         keeper.resume()
     assert session.communicate()[0] == f"{status}\n"
     revoke.wait()
+
+
+DAEMON = """
+#include <stdlib.h>
+#include <unistd.h>
+int main(int count, char **argv) {
+    for (long forks = atol(argv[1]); forks; forks--)
+        if (fork()) _exit(0);
+    pause();
+}
+"""
+DAEMON_STATES = """
+start = "first"
+needs.execute = ["true", { resource = "./daemon", arguments = ["3"] }]
+states.first = { next = ["second"], execute = [{ resource = "./daemon", arguments = ["2", "-1"] }] }
+states.second = {}
+"""
+
+
+def waiting_after(box, script, last_words=":"):
+    compile_c(box, "daemon", DAEMON)
+    words = *profile(box, DAEMON_STATES), "bash", "-c", f"{script}; echo; read; {last_words}"
+    session = box.popen("run", "--name=live", *words, stdin=subprocess.PIPE)
+    assert session.stdout.readline() == "\n"
+    return session
+
+
+def test_a_daemon_that_starts_just_as_the_broker_prunes_is_not_forgotten(user_box):
+    script = f"./daemon 3; for n in {{3..{_FEWEST_KEPT - 8}}}; do /bin/true; done" + "; ./daemon 2" * 16
+    session = waiting_after(user_box, script)
+    succeeded(user_box.capwrap("advance", "live", "second"))
+
+    def daemons():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            inside = psutil.Process(session.pid).children(recursive=True)
+            return [each.cmdline()[1:] for each in inside if each.name() == "daemon"]
+
+    assert eventually(lambda: daemons() == [["3"]])
+
+
+def test_a_program_that_keeps_changing_its_pid_does_not_outlive_its_grant(user_box):
+    session = waiting_after(user_box, "exec 5< <(./daemon -1)", "read -u 5 -t 5; echo $?")
+    if (advance := user_box.capwrap("advance", "live", "second")).returncode:
+        assert "forks faster" in advance.stderr and session.wait() == 125
+    else:
+        assert session.communicate("\n")[0] == "1\n"  # the end of its output, and no time-out
 
 
 def test_a_process_at_its_exec_stop_is_not_taken_for_an_earlier_run_of_its_program():
@@ -109,9 +158,9 @@ def test_a_process_at_its_exec_stop_is_not_taken_for_an_earlier_run_of_its_progr
 @pytest.mark.parametrize(("parent_now", "inherits"), [(20, True), (10, False)])
 def test_an_earlier_look_at_a_parent_does_not_serve_an_orphan(parent_now, inherits):
     runs, call = Runs(), ("/usr/bin/make", ("test",))
-    make = processes.Process(pid=20, born=1, parent=10, stack=100, is_zombie=False)
+    make = processes.Process(pid=20, born=1, parent=10, stack=100, is_leaving=False)
     runs.add(make, Run(call[0], call, (), head := Head(call, True)))
-    child = processes.Process(pid=30, born=2, parent=parent_now, stack=200, is_zombie=False)
+    child = processes.Process(pid=30, born=2, parent=parent_now, stack=200, is_leaving=False)
     assert runs.head_over(child, make) == (head if inherits else None)
 
 
