@@ -41,7 +41,7 @@ def left_out(name: str, home: str, workspace: str, kept: Collection[str]) -> str
 
 
 def of_codex_project(workspace: str) -> dict[str, bool]:
-    """Each server's name, and whether it has a URL. A file past the limits refuses: Codex may yet read it."""
+    """Each server's name, and whether it has a URL. An unreadable file refuses: Codex may yet read it."""
     servers = declared(_load(f"{workspace}/.codex/config.toml", LARGEST_IN_WORKSPACE), workspace)
     return {name: isinstance(server, dict) and "url" in server for name, server in servers.items()}
 
@@ -83,3 +83,5 @@ def _parse_toml(text: str, path: str) -> object:
         return bounded_toml.loads(text)
     except bounded_toml.TooDeep as error:
         raise CapwrapError(f"{path}: {error}") from None
+    except ValueError as error:
+        raise CapwrapError(f"{path}: not valid TOML 1.0, so its MCP servers are unknown: {error}") from None

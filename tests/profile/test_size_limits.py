@@ -133,11 +133,12 @@ def test_a_clients_settings_have_limits(project):
             around.read_toml(project.write(path, text))
 
 
-def test_a_projects_codex_settings_past_the_limits_are_not_taken_for_empty(project):
+def test_a_projects_codex_settings_that_cannot_be_read_are_not_taken_for_empty(project):
     workspace, server = str(project.workspace), '[mcp_servers.a]\ncommand = "a"\n'
     project.write(".codex/config.toml", server.ljust(own_servers.LARGEST_IN_WORKSPACE))
     assert own_servers.of_codex_project(workspace) == {"a": False}
-    for text, cause in {DEEP_KEY: "more than 32 deep", "#" * (256 << 10): "larger than 256 KiB"}.items():
+    causes = {DEEP_KEY: "more than 32 deep", "#" * (256 << 10): "larger than 256 KiB", "b = {": "not valid TOML"}
+    for text, cause in causes.items():
         project.write(".codex/config.toml", server + text)
         with pytest.raises(CapwrapError, match=f"config.toml: .*{cause}"):
             own_servers.of_codex_project(workspace)
