@@ -59,7 +59,9 @@ def sensitive_paths(
         paths += [value for key, value in local if key == "include.path"]
         tree = os.path.join(folder, dict(local).get("core.worktree", "")) if "/modules/" in folder else None
         paths += [f"{tree}/.git"] if tree and os.path.isfile(f"{tree}/.git") else []
-        if folder == repository.common.path and (hooks := dict(settings + local).get("core.hookspath")):
+        # Not only the last: which includes hold is not always known, and can change with the branch.
+        named = [value for key, value in settings + local if key == "core.hookspath" and value]
+        for hooks in dict.fromkeys(named) if folder == repository.common.path else ():
             paths.append(os.path.join(survey.workspace, git_config.expand(hooks, survey.home)))
             paths += _links(paths[-1], survey)
         paths += _links(f"{folder}/hooks", survey)

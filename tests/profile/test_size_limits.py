@@ -80,6 +80,16 @@ def test_a_large_git_configuration_is_read_to_its_end(project):
     assert not project.allows(prepared, "write", "docs")
 
 
+def test_an_include_that_is_only_taken_to_hold_does_not_displace_the_real_hooks(project):
+    project.write(
+        ".git/config", f'[core]\nhooksPath = docs\n[includeIf "gitdir:/{"[aA]" * 17}/"]\npath = more\n'
+    )
+    project.write(".git/more", "[core]\nhooksPath = other\n")
+    prepared = project.prepare(None)
+    assert project.allows(prepared, "write", "src")
+    assert not project.allows(prepared, "write", "docs")
+
+
 def test_the_search_of_git_indexes_says_where_it_was_cut_short(project, monkeypatch):
     def search():
         return git_changes.changed_since(0, str(project.workspace), f"{project.workspace}/.git", [], ())
@@ -137,7 +147,11 @@ def test_a_projects_codex_settings_that_cannot_be_read_are_not_taken_for_empty(p
     workspace, server = str(project.workspace), '[mcp_servers.a]\ncommand = "a"\n'
     project.write(".codex/config.toml", server.ljust(own_servers.LARGEST_IN_WORKSPACE))
     assert own_servers.of_codex_project(workspace) == {"a": False}
-    causes = {DEEP_KEY: "more than 32 deep", "#" * (256 << 10): "larger than 256 KiB", "b = {": "not valid TOML"}
+    causes = {
+        DEEP_KEY: "more than 32 deep",
+        "#" * (256 << 10): "larger than 256 KiB",
+        "b = {": "not valid TOML",
+    }
     for text, cause in causes.items():
         project.write(".codex/config.toml", server + text)
         with pytest.raises(CapwrapError, match=f"config.toml: .*{cause}"):
