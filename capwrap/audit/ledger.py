@@ -4,7 +4,6 @@ A record's `hash` is the SHA-256 of its line as it stood before that field was a
 repeats it as `prev`. So a record vouches for its own bytes, and for everything before it.
 """
 
-import _json
 import _thread
 import os
 import stat
@@ -13,6 +12,7 @@ import time
 from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any, Callable, Iterable
 from capwrap.authority.provenance import sha256
+from capwrap.authority.quick_json import compact_encoder
 
 VERSION = 1
 GENESIS = "sha256:" + "0" * 64
@@ -24,15 +24,7 @@ _WHOSE = ("session", "parent", "task_id", "state")
 
 Entry = tuple[str, dict[str, Any]]  # a record's kind, and its own fields
 
-
-def _refuse(value: object) -> None:
-    raise TypeError(f"a {type(value).__name__} cannot be recorded")
-
-
-# What `quick_json.dumps` would build afresh for each value.
-_ENCODER = _json.make_encoder(
-    None, _refuse, _json.encode_basestring_ascii, None, ":", ",", False, False, True
-)
+_ENCODER = compact_encoder(allow_nan=True)
 
 
 def encoded(value: object) -> str:

@@ -6,7 +6,7 @@ are the same, and whatever is out of the ordinary is left to `json` itself, erro
 
 import _json
 
-from capwrap.authority.hints import Any
+from capwrap.authority.hints import Any, Callable, Iterable
 
 COMPACT = (",", ":")
 
@@ -26,6 +26,13 @@ def dumps(value: object, separators: tuple[str, str] = (", ", ": "), sort_keys: 
     text = _json.encode_basestring_ascii
     encode = _json.make_encoder({}, _refuse, text, None, colon, comma, sort_keys, False, True)
     return "".join(encode(value, 0))
+
+
+def compact_encoder(allow_nan: bool) -> Callable[[object, int], Iterable[str]]:
+    """What `dumps` builds afresh for each value. Call it with a value and 0, and join the pieces."""
+    return _json.make_encoder(
+        None, _refuse, _json.encode_basestring_ascii, None, ":", ",", False, False, allow_nan
+    )
 
 
 def loads(data: str | bytes) -> Any:

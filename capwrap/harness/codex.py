@@ -160,7 +160,7 @@ def _settings(argv: Sequence[str]) -> Iterator[tuple[str, Any]]:
             key, _, text = text.partition("=")
             try:
                 value = bounded_toml.loads(f"value = {text}")["value"]
-            except (ValueError, RecursionError):
+            except ValueError:
                 value = text.strip()
             yield from _flattened(key.strip().replace('"', ""), value)
 

@@ -11,12 +11,12 @@ from functools import partial
 
 from capwrap.brokers.mcp import http1
 from capwrap.brokers.mcp.address import Address
+from capwrap.brokers.mcp.pipes import SEND_FLAGS
 
 _CONNECT_SECONDS = 30.0
 _KEPT = 4
 _KEPT_SECONDS = 4.0  # Node and uvicorn hang up after 5, and a request that crosses the hang-up is lost
 _CHUNK = 64 * 1024
-_SEND_FLAGS = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
 
 def dial_directly(host: str, port: int) -> socket.socket:
@@ -67,7 +67,7 @@ class _Wire:
         """Send what is taken at once. Sending the rest will meet any error that lasts."""
         try:
             if self._is_plain:
-                return self.stream.send(data, _SEND_FLAGS)
+                return self.stream.send(data, SEND_FLAGS)
             self.stream.setblocking(False)  # TLS takes no flags
             try:
                 return self.stream.send(data)

@@ -5,6 +5,7 @@ import json
 import math
 from typing import Any, TypeGuard
 
+from capwrap.authority.quick_json import compact_encoder
 from capwrap.brokers.mcp.contract import Id, Json
 
 PARSE_ERROR = -32700
@@ -54,10 +55,7 @@ _DECODER = json.JSONDecoder(
     object_pairs_hook=_without_duplicates, parse_float=_finite, parse_constant=_finite
 )
 _scan = _json.make_scanner(_DECODER)  # type: ignore[arg-type]
-# What `json.dumps` would build afresh for each message: compact, ASCII, and with no NaN.
-_ENCODER = _json.make_encoder(
-    None, json.JSONEncoder().default, _json.encode_basestring_ascii, None, ":", ",", False, False, False
-)
+_ENCODER = compact_encoder(allow_nan=False)
 
 
 def parse(line: bytes) -> Json:

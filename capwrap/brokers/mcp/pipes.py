@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from capwrap.brokers.mcp.contract import MAX_BACKLOG, MAX_MESSAGE
 
 _CHUNK = 64 * 1024
-_SEND_FLAGS = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+SEND_FLAGS = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 # Ends a half-written line in such a way that it cannot be valid JSON, wherever it was cut.
 _SPOILER = b"\0\n"
 
@@ -159,7 +159,7 @@ class Pipes:
 
     def _offer(self, data: bytes | memoryview) -> int:
         try:
-            return self._socket.send(data, _SEND_FLAGS) if self._socket else os.write(self._write_fd, data)
+            return self._socket.send(data, SEND_FLAGS) if self._socket else os.write(self._write_fd, data)
         except BlockingIOError:
             return 0
         except OSError:
