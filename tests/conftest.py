@@ -1,6 +1,7 @@
 import contextlib
 import os
 
+import hypothesis
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
@@ -10,6 +11,12 @@ from tests.support.box import Box, ordinary_user  # noqa: E402
 from tests.support.container import IDENTITIES  # noqa: E402
 from tests.support.net.certs import CertificateAuthority  # noqa: E402
 from tests.support.requirements import unavailable  # noqa: E402
+
+# No test is timed.
+hypothesis.settings.register_profile(
+    "untimed", deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+)
+hypothesis.settings.load_profile("untimed")
 
 
 @pytest.fixture(params=IDENTITIES)

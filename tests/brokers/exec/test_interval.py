@@ -3,36 +3,44 @@
 import os
 import signal
 import subprocess
-
-import pytest
+from concurrent.futures import ThreadPoolExecutor
 
 from capwrap.brokers.exec import interval
 from capwrap.kernel import ptrace
 from capwrap.kernel.libc import call
 
 
-@pytest.fixture
-def traced():
-    """A process that runs on until it gets a signal."""
-    with subprocess.Popen(["sleep", "600"]) as process:
+def with_tracee(wait):
+    """On a thread of its own, as in the broker, so that no other child of this process is waited for."""
+
+    def seize_and_wait():
         call("ptrace", ptrace.PTRACE_SEIZE, process.pid, 0, 0)
-        yield process.pid
-        process.kill()
+        return wait(process.pid)
+
+    with subprocess.Popen(["sleep", "600"]) as process:
+        try:
+            with ThreadPoolExecutor(1) as thread:
+                return process.pid, thread.submit(seize_and_wait).result()
+        finally:
+            process.kill()
 
 
-def test_chores_are_done_until_the_stop_and_no_longer(traced):
+def test_chores_are_done_until_the_stop_and_no_longer():
     done = []
 
-    def stop_it():
-        os.kill(traced, signal.SIGUSR1)
-        os.waitid(os.P_PID, traced, os.WSTOPPED | os.WNOWAIT)
+    def wait(pid):
+        def stop_it():
+            os.kill(pid, signal.SIGUSR1)
+            os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOWAIT)
 
-    stop = interval.await_stop([lambda: done.append("before"), stop_it, lambda: done.append("after")])
-    assert (stop, done) == ((traced, 0, signal.SIGUSR1), ["before"])
+        return interval.await_stop([lambda: done.append("before"), stop_it, lambda: done.append("after")])
+
+    pid, stop = with_tracee(wait)
+    assert (stop, done) == ((pid, 0, signal.SIGUSR1), ["before"])
 
 
-def test_a_tracee_that_dies_ends_the_wait(traced):
-    assert interval.await_stop([lambda: os.kill(traced, signal.SIGKILL)]) is None
+def test_a_tracee_that_dies_ends_the_wait():
+    assert with_tracee(lambda pid: interval.await_stop([lambda: os.kill(pid, signal.SIGKILL)]))[1] is None
 
 
 def test_no_processor_is_spare_while_another_thread_waits_for_one():
