@@ -8,6 +8,7 @@ from capwrap.authority.provenance import digest_bytes
 from capwrap.authority.records import Capability
 
 _MOST_KEPT = 8192  # characters
+_LONGEST_ESCAPE = 12
 
 
 def derived(mediator: Mediator) -> Iterator[Entry]:
@@ -37,19 +38,15 @@ def spent(capability: Capability) -> Entry:
     return "revocation", act | {"arguments": capability.constraints.arguments, "cause": "count"}
 
 
-def kept(arguments: Any) -> Any:
-    """A tool call's arguments may run to megabytes. Past a limit, a record has their hash in their place."""
-    if isinstance(arguments, dict) and len(text := repr(arguments)) > _MOST_KEPT:
-        return {"sha256": digest_bytes(text.encode(errors="replace"))}
-    return arguments
-
-
-def kept_encoded(arguments: Any) -> str:
-    """`kept`, as JSON. A value's `repr` is at most twice as long as its JSON, so short JSON is kept."""
+def kept(arguments: Any) -> tuple[Any, str]:
+    """What a record has for an act's arguments, and that as JSON. Past a limit it is their JSON's hash."""
     text = encoded(arguments)
-    if 2 * len(text) <= _MOST_KEPT or (shorter := kept(arguments)) is arguments:
-        return text
-    return encoded(shorter)
+    # The limit is on characters before they are escaped. Only a middling text needs a second look for that.
+    if not isinstance(arguments, dict) or 2 * len(text) <= _MOST_KEPT:
+        return arguments, text
+    if len(text) <= _LONGEST_ESCAPE * _MOST_KEPT and len(repr(arguments)) <= _MOST_KEPT:
+        return arguments, text
+    return (hashed := {"sha256": digest_bytes(text.encode())}), encoded(hashed)
 
 
 def decided(mediator: Mediator, requested: Capability, verdict: Verdict) -> tuple[str, str]:
@@ -65,9 +62,9 @@ def decided(mediator: Mediator, requested: Capability, verdict: Verdict) -> tupl
     return before[1:] + key, after[len("null") : -1]
 
 
-def call_begun(resource: str, arguments: Any) -> str:
-    """Those fields of a `tool_call_observation` that are known before the answer, as JSON."""
-    return f'"resource":{encoded(resource)},"arguments":{kept_encoded(arguments)}'
+def call_begun(resource: str, arguments: str) -> str:
+    """Those fields of a `tool_call_observation` that are known before the answer. All here is JSON."""
+    return f'"resource":{encoded(resource)},"arguments":{arguments}'
 
 
 def call_ended(begun: str, outcome: str, seconds: float, reason: str) -> str:

@@ -9,6 +9,8 @@ try:  # hashlib would load OpenSSL at every launch
 except ImportError:
     from hashlib import sha256
 
+_WORTH_OPENSSL = 4 << 20  # bytes
+
 
 def canonical(value: object) -> str:
     return quick_json.dumps(value, quick_json.COMPACT, sort_keys=True)
@@ -20,4 +22,8 @@ def digest(value: object) -> str:
 
 
 def digest_bytes(data: bytes) -> str:
+    if len(data) > _WORTH_OPENSSL:  # which is quicker, and lets other threads run
+        import hashlib
+
+        return f"sha256:{hashlib.sha256(data).hexdigest()}"
     return f"sha256:{sha256(data).hexdigest()}"

@@ -57,7 +57,8 @@ class Books:
         self._passable = mediator, mediator
         # Microseconds of the latest check and of the latest decision's write, or -1 for none.
         self._check_us = self._last_write_us = -1
-        self._forms: dict[object, tuple[str, str]] = {}
+        self._forms: dict[object, tuple[str, str]] = {}  # of the current set's grants
+        self.last_arguments = "null"  # as the latest decision's record has them
 
     def passable(self) -> Mediator:
         """The part of the current set that sub-agents may be given."""
@@ -106,6 +107,7 @@ class Books:
             try:
                 (self.ledger.append if widens else self.note)(records)
                 self.mediator = after
+                self._forms.clear()
             finally:
                 self.ledger.state = self.mediator.derivation.state.name
             if gained:
@@ -155,16 +157,17 @@ class Books:
         _, action, resource, bounds, _, _, _ = requested
         granted, reason, capability, _, _, _ = verdict
         # The same few acts are granted again and again, and only their arguments and their cost differ.
-        key = self.mediator, action, resource, bounds.data_labels, granted, reason
+        key = action, resource, bounds.data_labels, granted, reason
         before, after = self._forms.get(key) or self._form(key, requested, verdict)
         extra = f",{encoded(more)[1:-1]}" if more else ""
         write = f',"last_write_us":{self._last_write_us}' if self._last_write_us >= 0 else ""
         check = f',"check_us":{self._check_us}' if self._check_us >= 0 else ""
-        arguments = entries.kept_encoded(bounds.arguments)
+        kept, arguments = entries.kept(bounds.arguments)
+        self.last_arguments = arguments
         seq = self.ledger.append_encoded("decision", f"{before}{arguments}{after}{extra}{write}{check}")
         self._check_us, self._last_write_us = -1, (time.perf_counter_ns() - began) // 1000
         if not granted:
-            denial = Denial(seq, action, resource, entries.kept(bounds.arguments))
+            denial = Denial(seq, action, resource, kept)
             return self._denied(denial, verdict, more.get("asked"))
         above = list(self._verdicts_above(requested)) if self.above else ()  # before a count changes the set
         self._count(capability)

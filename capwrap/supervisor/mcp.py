@@ -37,6 +37,7 @@ class Mcp:
         self._broker = McpBroker(self, worker.books.lock)
         self._servers = mcp_servers.Servers(worker)
         self._clients = 0
+        self._decided: tuple[Use, str] | None = None  # so that long arguments are not encoded twice
         self._named: dict[str, Policy] = {}  # the policy in which each resource was last named with no count
 
     def serve(self, name: str, fds: list[int]) -> None:
@@ -99,6 +100,7 @@ class Mcp:
     def decide(self, use: Use) -> Verdict:
         resource, arguments = use
         verdict = self._books.decide("invoke", resource, arguments)
+        self._decided = use, self._books.last_arguments
         if verdict.granted:
             self._servers.exchange_labels(resource)
             return verdict
@@ -132,7 +134,9 @@ class Mcp:
         self._books.record("invoke", resource, None, Verdict(False, reason))
 
     def observer(self, use: Use) -> Observer:
-        return partial(self._observe, use.resource, entries.call_begun(*use))
+        decided, self._decided = self._decided, None
+        arguments = decided[1] if decided and decided[0] is use else entries.kept(use.arguments)[1]
+        return partial(self._observe, use.resource, entries.call_begun(use.resource, arguments))
 
     def _observe(self, resource: str, begun: str, outcome: Outcome, seconds: float, reason: str) -> None:
         fields = entries.call_ended(begun, outcome, seconds, reason)

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import resource
@@ -151,7 +152,7 @@ def test_a_file_that_holds_something_or_a_symlink_is_never_written(path, tmp_pat
 
 def decision_on(mediator, wanted):
     before, after = entries.decided(mediator, wanted, mediator.judge(wanted, 0))
-    return json.loads(f"{{{before}{entries.kept_encoded(wanted.constraints.arguments)}{after}}}")
+    return json.loads(f"{{{before}{entries.kept(wanted.constraints.arguments)[1]}{after}}}")
 
 
 def test_a_decision_refers_to_its_set_by_hash_so_its_size_does_not_grow():
@@ -203,16 +204,19 @@ def test_a_full_or_closed_ledger_refuses_an_encoded_record(path):
     assert len(path.read_bytes().splitlines()) == 1
 
 
-@pytest.mark.parametrize("size", [0, 4080, 4100, 8180, 8190, 100_000])
-@pytest.mark.parametrize("filler", ["a", "é", "'\"", [0]], ids=repr)
-def test_arguments_give_way_to_their_hash_at_the_same_size_when_encoded(filler, size):
+@pytest.mark.parametrize("size", [0, 4080, 4100, 8180, 8190, 100_000, 400_000])
+@pytest.mark.parametrize("filler", ["a", "é", "\U0001f600", "'\"", [0]], ids=repr)
+def test_arguments_give_way_to_the_hash_of_their_json_at_one_size_however_they_are_escaped(filler, size):
     arguments = {"x": filler * (size // len(filler))}
-    assert json.loads(entries.kept_encoded(arguments)) == entries.kept(arguments)
+    digest = hashlib.sha256(json.dumps(arguments, separators=(",", ":")).encode()).hexdigest()
+    expected = arguments if len(repr(arguments)) <= 8192 else {"sha256": f"sha256:{digest}"}
+    kept, text = entries.kept(arguments)
+    assert kept == json.loads(text) == expected
 
 
 @pytest.mark.parametrize(("seconds", "reason"), [(0, ""), (0.000012, 'a "b"'), (1234.5, "é")])
 def test_an_observation_holds_each_of_its_fields(seconds, reason):
-    fields = entries.call_ended(entries.call_begun("tool:a:b", {"n": [1]}), "failed", seconds, reason)
+    fields = entries.call_ended(entries.call_begun("tool:a:b", '{"n":[1]}'), "failed", seconds, reason)
     assert json.loads(f"{{{fields}}}") == {
         "resource": "tool:a:b",
         "arguments": {"n": [1]},

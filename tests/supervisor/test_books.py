@@ -1,5 +1,7 @@
 """What a worker's books write for each decision."""
 
+import weakref
+
 import pytest
 
 from capwrap import CapwrapError
@@ -37,7 +39,7 @@ def last_record(books):
 
 def check_decision(books, resource, arguments, granted):
     wanted = books.mediator.candidate("invoke", resource, arguments, books.taint.labels)
-    kept = wanted.constraints._replace(arguments=entries.kept(arguments))
+    kept = wanted.constraints._replace(arguments=entries.kept(arguments)[0])
     expected = {
         "requested": wanted._replace(constraints=kept).to_dict(),
         "set": books.mediator.set_hash,
@@ -62,6 +64,14 @@ def test_each_of_many_like_acts_is_judged_and_recorded_as_itself(books):
     books.replace(mediator_of("review", 1))
     check_decision(books, SEND, {"n": 1}, True)
     check_decision(books, SEND, {"n": 2}, False)
+
+
+def test_a_set_that_has_been_replaced_is_not_kept(books):
+    check_decision(books, SEND, {"n": 1}, True)
+    earlier = weakref.ref(books.mediator)
+    books.replace(mediator_of("review", 1))
+    books.passable()
+    assert earlier() is None
 
 
 @pytest.mark.parametrize("n", [1, 6], ids=["granted", "denied"])

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.brokers.mcp import messages
-from capwrap.brokers.mcp.contract import Id, Json, Link, Server
+from capwrap.brokers.mcp.contract import MAX_CLIENT_VALUES, Id, Json, Link, Server
 from capwrap.brokers.mcp.conversation import Conversation
 from capwrap.brokers.mcp.gate import Gate
 from capwrap.brokers.mcp.messages import BadMessage
@@ -128,6 +128,8 @@ class Connection:
             link.close()
 
     def _from_client(self, line: bytes, link: Link) -> None:
+        if messages.has_more_values(line, MAX_CLIENT_VALUES):
+            raise LineTooLong(f"a message has more than {MAX_CLIENT_VALUES:,} values and keys")
         try:
             message = messages.parse(line)
         except BadMessage as bad:

@@ -77,6 +77,19 @@ def parse(line: bytes) -> Json:
     return message
 
 
+def has_more_values(line: bytes, most: int) -> bool:
+    """Whether over `most` values and keys are in it, told without parsing, which would stop every thread."""
+    if len(line) <= most or _marks(line) <= most:
+        return False
+    pieces = line.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 2 * most)
+    return len(pieces) > 2 * most or _marks(b"".join(pieces[::2])) > most
+
+
+def _marks(text: bytes) -> int:
+    """One of these comes before each key, and before each value but the outermost."""
+    return sum(map(text.count, (b",", b":", b"[", b"{")))
+
+
 def _leniently(line: bytes) -> object:
     try:
         return json.loads(line.decode(errors="replace"), parse_int=lambda digits: int(digits[:100]))

@@ -17,8 +17,7 @@ _SPOILER = b"\0\n"
 
 
 class LineTooLong(Exception):
-    def __init__(self) -> None:
-        super().__init__(f"a message is longer than {MAX_MESSAGE >> 20} MiB")
+    """It is not parsed, so it has no id to answer, and the connection must end."""
 
 
 class Pipes:
@@ -56,7 +55,7 @@ class Pipes:
             whole = (chunk or b"\n").split(b"\n")
             rest = whole.pop()
             if len(start) + len(whole[0] if whole else rest) > MAX_MESSAGE:
-                raise LineTooLong
+                raise LineTooLong(f"a message is longer than {MAX_MESSAGE >> 20} MiB")
             if whole and start:
                 whole[0] = b"".join((start, whole[0]))
                 start.clear()

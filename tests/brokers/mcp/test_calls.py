@@ -308,6 +308,16 @@ def test_an_endless_line_ends_the_connection(rig, monkeypatch):
     assert server.line() == b""
 
 
+@pytest.mark.parametrize("item", [0, "a", [[]], {"b": 1}], ids=repr)
+def test_a_message_with_too_many_values_ends_the_connection(rig, item):
+    client, server = rig.played()
+    client.ask("ping", text='\\\\",[{:' * 200_000, items=[item] * 24_000)
+    assert len(server.receive()["params"]["items"]) == 24_000
+    client.ask("ping", text="\\", items=[item] * contract.MAX_CLIENT_VALUES)
+    assert "more than 100,000 values" in client.receive()["error"]["message"]
+    assert server.line() == b""
+
+
 def test_requests_in_flight_are_bounded(rig, table):
     client, server = rig.played()
     for _ in range(contract.MAX_IN_FLIGHT + 1):
