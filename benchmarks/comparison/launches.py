@@ -104,18 +104,23 @@ def _warm(root: Path, rounds: int, folders: int) -> Iterator[Row]:
     subprocess.run(["git", "init", "--quiet", big], check=True)
     for at in range(folders):
         (big / f"{at // 300}/{at % 300}").mkdir(parents=True)
+    bound = _bound_by_default()
+    binds = [word for path in bound for word in ("--ro-bind", path, path)]
     cases = {
         "bwrap": launcher(*BUBBLEWRAP.split(), "--bind", here, here, "true"),
+        "alike": launcher(*BUBBLEWRAP.split(), *binds, "true"),
         "warm": lambda: capwrap.run(["true"], stdin=subprocess.DEVNULL, check=True),
         "big": lambda: capwrap.run(["true"], stdin=subprocess.DEVNULL, check=True, cwd=big),
     }
-    bwrap, warm, in_big = (timing.median for timing in interleave(cases, rounds, pause=PAUSE).values())
+    bwrap, alike, warm, in_big = (timing.median for timing in interleave(cases, rounds, pause=PAUSE).values())
     (in_a_row,) = (timing.median for timing in interleave({"warm": cases["warm"]}, rounds).values())
     libraries = {name: partial(exec, compile(text, name, "exec"), {}) for name, text in LIBRARIES.items()}
     beside = interleave({"warm": cases["warm"], **libraries}, rounds // 4 + 1, pause=PAUSE)
     yield Row("Spawning bubblewrap", f"{bwrap:.1f} ms")
     yield Row('Warm `capwrap.run(["true"])`', f"{warm:.1f} ms", warm / bwrap, "bubblewrap", most=1.5)
     yield Row("The same with no pause between launches", f"{in_a_row:.1f} ms", in_a_row / bwrap, "bubblewrap")
+    title = f"bubblewrap, with the {len(bound)} host paths that `default` binds"
+    yield Row(title, f"{alike:.1f} ms", alike / bwrap, "bubblewrap")
     yield Row(
         f"Warm, among {folders:,} folders",
         f"{in_big:.1f} ms",
@@ -126,6 +131,17 @@ def _warm(root: Path, rounds: int, folders: int) -> Iterator[Row]:
     for name in libraries:
         median = beside[name].median
         yield Row(f"Warm {name}, in process", f"{median:.1f} ms", median / beside["warm"].median, "capwrap")
+
+
+def _bound_by_default() -> list[str]:
+    """Each mount of a session here that shows the host's own file or folder."""
+    script = "cut -d ' ' -f 5 /proc/self/mountinfo | xargs stat --format '%d %i %n'"
+    lines = capwrap.run(["sh", "-c", script], capture_output=True, text=True).stdout.splitlines()
+    return [
+        path
+        for device, inode, path in map(str.split, lines)
+        if os.path.exists(path) and os.stat(path)[1:3] == (int(inode), int(device))
+    ]
 
 
 def _many(root: Path, rounds: int) -> Iterator[Row]:
