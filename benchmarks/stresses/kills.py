@@ -49,8 +49,14 @@ def kills(root: Path, scale: float) -> Iterator[Trial]:
         while killed.total() < count and late < 10 * count:
             tier, before = TIERS[killed.total() % 2], _ledgers(root)
             # A launch that creates paths makes its mounts later than one that does not.
-            with Scene(root, tier, creates=phase not in LAUNCHES or chance.random() < 0.5) as scene:
-                strike = _strike(scene, phase, chance.uniform(0, lengths[phase, tier]), tried[tier], chance)
+            creates = phase not in LAUNCHES or chance.random() < 0.5
+            delay = chance.uniform(0, lengths[phase, tier])
+            try:
+                with Scene(root, tier, creates) as scene:
+                    strike = _strike(scene, phase, delay, tried[tier], chance)
+            except capwrap.CapwrapError as error:
+                problems.append(f"{tier}, before any kill: {error}")
+                break
             killed.update([strike.victim] * strike.is_in_time)
             everyone[strike.victim, tier] += strike.is_in_time
             late += not strike.is_in_time
