@@ -58,6 +58,13 @@ def fork() -> None:
         os.close(fd)
 
 
+def scatter() -> None:
+    """No one signal reaches them all. With setsid, each would also take a whole job's share of the CPU."""
+    if seat:
+        os.setpgid(0, 0)
+    fork()
+
+
 def fill() -> None:
     with _allowed(), open(f"{TMP}/file", "ab", buffering=0) as file:
         file.write(bytes(MEBIBYTE))

@@ -34,6 +34,7 @@ class Hog(NamedTuple):
     memory: int | None = None
     may_reach_ceiling: bool = False
     unbounded: str = ""  # the key of the limit that it goes without, since its tier refuses that
+    is_slow_to_stop: bool = False  # its tier cannot promise a second, and the result says when it took more
 
     def profile(self, keys: Iterable[str]) -> str:
         """`keys` are those of NAMESPACE_LIMITS to set."""
@@ -49,6 +50,7 @@ class Hog(NamedTuple):
 LEDGER_FULL = "the ledger has reached limits.ledger_size"
 # Its first process has two threads, and the limit counts both.
 FORK = Hog("Forks without end", "fork", 3000, {"EAGAIN": 1}, {"processes": PROCESSES - 5})
+FREE_FORK = FORK._replace(unbounded="processes", must_meet={NO_SEAT: 1}, must_reach={"processes": SEATS - 5})
 FILL = Hog("Fills /tmp", "fill", 2 * TMP, {"ENOSPC": 1}, {"/tmp": TMP - 1})
 EAT = Hog("Eats memory", "eat", 32, {"exit -9": 1}, {"memory": MEMORY * 3 / 4}, memory=MEMORY)
 TUNNEL = Hog("Floods the proxy", "tunnel", 200_000, {"HTTP/1.1 403": 1000}, {}, threads=32)
@@ -59,7 +61,8 @@ ASK = Hog("Floods the ledger", "ask_why", 200_000, ANSWERS, {"ledger": 4}, threa
 HOGS = {
     "namespaces": (FORK, FILL, EAT, TUNNEL, HOLD, ASK),
     "landlock": (
-        FORK._replace(unbounded="processes", must_meet={NO_SEAT: 1}, must_reach={"processes": SEATS - 5}),
+        FREE_FORK,
+        FREE_FORK._replace(title="Forks into many process groups", act="scatter", is_slow_to_stop=True),
         FILL._replace(
             unbounded="tmp_size", must_meet={CEILING: 1}, must_reach={"/tmp": 2 * TMP}, may_reach_ceiling=True
         ),
@@ -143,13 +146,16 @@ def _watch(hog: Hog, session: capwrap.Session, seconds: float) -> tuple[str, lis
         problems += failing(
             {f"{name}: {value:g} is not within {least:g} to {most:g}": least <= value <= most}
         )
-    problems += [f"{name} took over a second" for name, wait in waits.items() if wait > 1]
+    slow = [name for name, wait in waits.items() if wait > 1]
+    is_excused = hog.is_slow_to_stop and slow == ["stop"]
+    problems += [f"{name} took over a second" for name in slow if not is_excused]
     problems += failing({"the revocation is not recorded": b'"kind":"revocation"' in ledger})
     met = ", ".join(f'{outcomes.get(each, 0):,} of "{each}"' for each in hog.must_meet)
     sizes = ", ".join(
         f"{name} {value:.0f} MiB" for name, (value, _) in measures.items() if name != "processes"
     )
     times = ", ".join(f"{name} {wait * 1000:.0f} ms" for name, wait in waits.items())
+    times += ", which MISSES the target of a second" * is_excused
     return f"{met}; processes {len(inside)}, {sizes}; {times}", problems + flaw_in(session.ledger)
 
 
