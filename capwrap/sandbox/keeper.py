@@ -20,7 +20,7 @@ from capwrap.sandbox.attic import Attic, clone
 from capwrap.sandbox.eviction import Eviction
 from capwrap.sandbox.keeping import Keeper, leave_supervisor
 from capwrap.sandbox.layout import EMPTY, Plan
-from capwrap.sandbox.link import BLANK_SOCKETS, Command, Link, describe
+from capwrap.sandbox.link import BLANK_SOCKETS, KILLED_BY_FILTER, Command, Link, describe
 from capwrap.sandbox.news import News
 from capwrap.sandbox.tree import Tree
 from capwrap.sandbox.watch import Watch
@@ -54,8 +54,8 @@ def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoR
         last_words = "failed", {"message": describe(error)}
     try:
         is_alone = last_words[1].get("alone")  # then only init is left, and the news need not wait for it
-        if init_pid and not is_alone:
-            _end(init_pid)
+        if init_pid and not is_alone and _end(init_pid) == -signal.SIGSYS:
+            last_words = "failed", {"message": KILLED_BY_FILTER}
         if last_words[1].get("expired"):
             os.kill(os.getppid(), signal.SIGCONT)
         news.send(wait=True)
@@ -66,10 +66,10 @@ def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link) -> NoR
         os._exit(0)
 
 
-def _end(init_pid: int) -> None:
-    """Once init is reaped, the kernel has ended every process in its namespace."""
+def _end(init_pid: int) -> int:
+    """Once init is reaped, the kernel has ended every process in its namespace. Returns its exit code."""
     os.kill(init_pid, signal.SIGKILL)
-    os.waitpid(init_pid, 0)
+    return os.waitstatus_to_exitcode(os.waitpid(init_pid, 0)[1])
 
 
 def _enter_namespaces() -> None:

@@ -8,7 +8,7 @@ from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import Any, Callable
 from capwrap.kernel import events, process
 from capwrap.kernel import signals as signal
-from capwrap.sandbox.link import Command, Link, Message
+from capwrap.sandbox.link import INIT_KILLED, Command, Link, Message
 from capwrap.sandbox.news import News
 
 _ROUSE_AGAIN = 0.05  # seconds
@@ -95,5 +95,5 @@ class Keeper:
     def _hear_init(self, *expected: str) -> Message:
         message = self._init.receive()
         if message is None or message[0] not in expected:
-            raise CapwrapError(message[1].get("message", "") if message else "the sandbox's init was killed")
+            raise CapwrapError(message[1].get("message", "") if message else INIT_KILLED)
         return message

@@ -8,6 +8,8 @@ from capwrap.authority.hints import Any, NamedTuple, Protocol, Sequence
 Message = tuple[str, dict[str, Any], list[int]]
 # The family, type and protocol of each socket that comes with a keeper's `ready`, if any do.
 BLANK_SOCKETS = ((_socket.AF_INET, _socket.SOCK_STREAM, 0), (_socket.AF_INET, _socket.SOCK_DGRAM, 0))
+INIT_KILLED = "the sandbox's init was killed"
+KILLED_BY_FILTER = "this host's seccomp filter kills a process that makes namespaces or mounts"
 
 
 class Link(Protocol):

@@ -9,12 +9,13 @@ from capwrap.authority.hints import TYPE_CHECKING, Any, Callable, Sequence
 from capwrap.bundles import preload
 from capwrap.kernel import events
 from capwrap.kernel import signals as signal
-from capwrap.sandbox.link import BLANK_SOCKETS, Command, Confinement, Link
+from capwrap.sandbox.link import BLANK_SOCKETS, INIT_KILLED, KILLED_BY_FILTER, Command, Confinement, Link
 
 if TYPE_CHECKING:
     from capwrap.sandbox.layout import Plan
 
 Event = tuple[str, dict[str, Any]]
+_KEEPER_KILLED = "the sandbox's keeper was killed, which ended the session"
 
 
 class Namespace:
@@ -88,11 +89,20 @@ class Sandbox:
         return self._link.fileno()
 
     def hindrance(self) -> str:
-        """Why this host refuses a sandbox of this kind, if it does. It may be asked once, before all else."""
+        """Why this host refuses a sandbox of this kind, if it does. It may be asked once, before all else.
+
+        A process that is killed tells nothing of the host, so that raises, and leads to no weaker tier.
+        """
         try:
             self._receive(until_ready=True)
         except CapwrapError as error:
-            return str(error)
+            if str(error) not in (_KEEPER_KILLED, INIT_KILLED):
+                return str(error)
+            if (
+                end := os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+            ) and end.si_status == signal.SIGSYS:
+                return KILLED_BY_FILTER
+            raise
         return ""
 
     def confine(self, confinement: Confinement) -> None:
@@ -153,7 +163,7 @@ class Sandbox:
 
     def _receive(self, until_ready: bool = False) -> Event:
         if not (message := self._link.receive()):
-            raise CapwrapError("the sandbox's keeper was killed, which ended the session")
+            raise CapwrapError(_KEEPER_KILLED)
         kind, body, fds = message
         if kind == "forked":
             (self._init,), self.init_pid = fds, body["pid"]

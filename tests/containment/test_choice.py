@@ -60,6 +60,37 @@ def test_a_container_that_allows_namespaces_and_masks_its_proc_gets_the_landlock
     assert "not a fresh /proc" in result.stderr
 
 
+# It dies in the step that is named, as a filter of the host's or the OOM killer would have it.
+DYING = """
+import os, resource, struct, sys
+from capwrap.cli.main import main
+from capwrap.kernel import process, seccomp
+from capwrap.sandbox import init, keeper
+
+def die(*_):
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.argv[-1] == "SIGKILL":  # init cannot kill itself, but a spent processor limit sends this
+        resource.setrlimit(resource.RLIMIT_CPU, (1, 1))
+        while True: pass
+    process.prctl(process.PR_SET_NO_NEW_PRIVS, 1, "")
+    seccomp.install(struct.pack("HBBI", 6, 0, 0, 0x80000000))  # return SECCOMP_RET_KILL_PROCESS
+    os.getpid()
+
+{step} = die
+main()
+"""
+
+
+@pytest.mark.parametrize("step", ["keeper._enter_namespaces", "init._new_proc"])
+def test_a_filter_that_kills_leads_to_the_landlock_tier_and_any_other_kill_to_none(auto, step):
+    def launch(signal):
+        return auto.host(auto.python, "-c", DYING.format(step=step), "run", "sh", "-c", SCRIPT, signal)
+
+    assert_refused(auto, launch("SIGKILL"), "was killed")
+    assert_ran(auto, result := launch("SIGSYS"), "landlock")
+    assert "seccomp filter kills" in result.stderr
+
+
 def test_a_library_call_falls_back_too(auto):
     source = "import capwrap; print(capwrap.run(['true']).tier)"
     assert succeeded(auto.host(auto.python, "-c", source, **refusing("unshare"))) == "landlock\n"
