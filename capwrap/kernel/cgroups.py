@@ -3,6 +3,8 @@
 import errno
 import os
 
+from capwrap.kernel.process import children
+
 _PREFIX = "capwrap-"
 
 
@@ -49,10 +51,6 @@ class MemoryGroup:
             os.rmdir(self.folder)
         except OSError:  # the next launch sweeps it
             pass
-
-
-def children(pid: int) -> list[int]:
-    return [int(word) for word in _read(f"/proc/{pid}/task/{pid}/children").split()]
 
 
 def _own_folder() -> str:

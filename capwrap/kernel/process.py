@@ -113,6 +113,12 @@ def stat_fields(stat: bytes, most: int = -1) -> list[bytes]:
     return fields
 
 
+def children(pid: int, thread: int = 0) -> list[int]:
+    """Those of one thread, by default the first. It takes CONFIG_PROC_CHILDREN."""
+    with open(f"/proc/{pid}/task/{thread or pid}/children", "rb", 0) as file:
+        return [int(word) for word in file.readall().split()]
+
+
 def set_name(name: str) -> None:
     prctl(PR_SET_NAME, name, "PR_SET_NAME")
 

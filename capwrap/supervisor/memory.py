@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from capwrap.authority.errors import CapwrapError
-from capwrap.kernel import cgroups
+from capwrap.kernel import cgroups, process
 from capwrap.sandbox.link import describe
 
 _REMEDY = (
@@ -22,8 +22,8 @@ class MemoryLimit:
     def cover(self, keeper: int) -> None:
         """Call it before the command starts, so that all of the sandbox's processes are born inside."""
         try:
-            for init in cgroups.children(keeper) or [keeper]:
-                for pid in (init, *cgroups.children(init)):  # the command's process may be waiting already
+            for init in process.children(keeper) or [keeper]:
+                for pid in (init, *process.children(init)):  # the command's process may be waiting already
                     self._group.add(pid)
         except OSError as error:
             raise CapwrapError(f"limits.memory cannot be enforced ({describe(error)}). {_REMEDY}") from None

@@ -99,14 +99,12 @@ class _Shell(Owner):
 
 def _has_resumed(keeper: int) -> bool:
     """Whether /proc shows that none of init's children is stopped. The command is one, or has ended."""
-    from capwrap.kernel.cgroups import children
-
     try:
-        inits = children(keeper)
+        inits = process.children(keeper)
     except OSError:  # /proc does not tell, so the news stands
         return False
     try:
-        return not any(_is_stopped(pid) for init in inits for pid in children(init))
+        return not any(_is_stopped(pid) for init in inits for pid in process.children(init))
     except (FileNotFoundError, ProcessLookupError):  # init has gone, and everything with it
         return True
     except OSError:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from capwrap.authority.resources import unannexed
-from capwrap.kernel.process import pidfd_open, pidfd_send_signal, stat_fields, status
+from capwrap.kernel.process import children, pidfd_open, pidfd_send_signal, stat_fields, status
 
 ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 _DELETED = " (deleted)"
@@ -69,7 +69,7 @@ def awaits_verdict(pid: int) -> bool:
 def has_children(pid: int) -> bool:
     """For a process with one thread."""
     try:
-        return bool(_read(f"/proc/{pid}/task/{pid}/children"))
+        return bool(children(pid))
     except FileNotFoundError:  # a kernel without CONFIG_PROC_CHILDREN
         return bool(beneath(pid))
 
@@ -88,12 +88,12 @@ def ancestors(process: Process, root: int) -> Iterator[Process]:
 
 
 def beneath(root: int) -> list[Process]:
-    children: dict[int, list[Process]] = {}
+    by_parent: dict[int, list[Process]] = {}
     for process in _everyone():
-        children.setdefault(process.parent, []).append(process)
-    found = children.pop(root, [])
+        by_parent.setdefault(process.parent, []).append(process)
+    found = by_parent.pop(root, [])
     for process in found:
-        found += children.pop(process.pid, [])
+        found += by_parent.pop(process.pid, [])
     return [process for process in found if not process.is_leaving]
 
 

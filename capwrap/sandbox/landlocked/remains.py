@@ -81,21 +81,22 @@ def _children(pid: int) -> list[int]:
         threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
         return []
-    return [int(word) for each in threads for word in _read(f"/proc/{pid}/task/{each}/children").split()]
+    found = []
+    for thread in threads:
+        try:
+            found += process.children(pid, int(thread))
+        except OSError:
+            continue
+    return found
 
 
 def _stat(pid: int) -> tuple[int, int]:
     """Its parent, and the tick of its birth; zeros if it has gone."""
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-    return (int(fields[1]), int(fields[19])) if fields else (0, 0)
-
-
-def _read(path: str) -> bytes:
     try:
-        with open(path, "rb", 0) as file:
-            return file.readall()
+        fields = process.status(pid)
     except OSError:
-        return b""
+        return 0, 0
+    return int(fields[1]), int(fields[19])
 
 
 def claim(folder: str) -> int:
