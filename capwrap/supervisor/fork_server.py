@@ -9,13 +9,16 @@ import gc
 import os
 from typing import NoReturn
 
+from capwrap.authority.errors import REFUSED
 from capwrap.kernel import process
 from capwrap.kernel import signals as signal
 from capwrap.profile import loader
 from capwrap.profile.options import Options
+from capwrap.sandbox.link import describe
 from capwrap.sandbox.sandbox import Sandbox
 from capwrap.supervisor.lifetime import LATER_MODULES, conduct
 from capwrap.supervisor.owner import Owner
+from capwrap.supervisor.result import Outcome
 from capwrap.supervisor.spare import await_session
 from capwrap.supervisor.supervisor import Supervisor
 from capwrap.wire import messages
@@ -87,7 +90,10 @@ def _supervise(sandbox: Sandbox, caller: Channel) -> None:
         os.close(workspace)
         os.umask(body["umask"])
         owner = _Program(stdio, body["umask"], caller)
-        outcome = conduct(sandbox, Options(**body["options"]), body["argv"], body["environ"], owner)
+        try:
+            outcome = conduct(sandbox, Options(**body["options"]), body["argv"], body["environ"], owner)
+        except Exception as error:  # this process has no stderr of its own for a traceback
+            outcome = Outcome(REFUSED, error=describe(error))
         if outcome.error and owner.is_running:
             owner.say(outcome.error)
         caller.send("finished" if owner.is_running else "refused", outcome._asdict())

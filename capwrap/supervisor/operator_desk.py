@@ -2,6 +2,7 @@
 
 import os
 import select
+import threading
 from typing import TYPE_CHECKING, Any
 
 from capwrap.authority.errors import CapwrapError, unknown
@@ -72,24 +73,25 @@ class OperatorDesk:
     def follow(self) -> None:
         """Say "more" whenever the ledger has grown. The operator reads the records from the file itself."""
         chain, grown = self._supervisor.ledger.chain, os.eventfd(1, os.EFD_CLOEXEC)
-        with open(grown, "r+b", buffering=0) as signal:
+        guard = threading.Lock()  # a wake that is under way must not write to a number that has been closed
 
-            def wake() -> None:
-                try:
-                    signal.write((1).to_bytes(8, "little"))
-                except ValueError:  # the follower has just left
-                    pass
+        def wake() -> None:
+            with guard:
+                if wake in chain.followers:
+                    os.eventfd_write(grown, 1)
 
-            chain.followers.append(wake)
-            try:
-                poll = select.poll()
-                for fd in (grown, self._channel.fileno()):
-                    poll.register(fd, select.POLLIN)
-                while [fd for fd, _ in poll.poll()] == [grown] and not chain.is_closed:
-                    signal.read(8)
-                    self._channel.send("more")
-            finally:
+        chain.followers.append(wake)
+        try:
+            poll = select.poll()
+            for fd in (grown, self._channel.fileno()):
+                poll.register(fd, select.POLLIN)
+            while [fd for fd, _ in poll.poll()] == [grown] and not chain.is_closed:
+                os.eventfd_read(grown)
+                self._channel.send("more")
+        finally:
+            with guard:
                 chain.followers.remove(wake)
+                os.close(grown)
 
     def _worker(self, session: str) -> Worker:
         if not (worker := self._supervisor.workers.get(session)):
