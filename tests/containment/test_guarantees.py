@@ -22,6 +22,7 @@ from tests.support.box import succeeded
 from tests.support.confinement import OK, eventually, records, snapshot
 
 SECRET = "made-up-secret-0123456789"
+MPTCP = 262  # a Python built against old headers lacks the name
 CHECKS = {}
 
 
@@ -244,7 +245,7 @@ def addresses(scene):
             f"socket.create_connection({at})",
             f"socket.create_connection(('0.0.0.0', {port}))",
             f"socket.socket().sendto(b'x', socket.MSG_FASTOPEN, {at})",
-            f"socket.socket(proto=socket.IPPROTO_MPTCP).connect({at})",
+            f"socket.socket(proto={MPTCP}).connect({at})",
             f"socket.socket(type=SOCK_DGRAM).sendto(b'x', {udp.getsockname()})",
             f"socket.socket(AF_INET6).connect(('::ffff:127.0.0.1', {port}))",
             # A listener of its own on the same port, at an address that does not take the connection.

@@ -9,7 +9,11 @@ import pytest
 from tests.support.box import succeeded
 from tests.support.confinement import Puppet, eventually, profile, records, snapshot
 
-DAEMON = "os.posix_spawn('/bin/sleep', ['sleep', '60'], {}, setsid=True, setsigmask=range(1, 32))"
+DAEMON = """
+import signal, subprocess
+block = lambda: signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))
+daemon = subprocess.Popen(['/bin/sleep', '60'], env={}, start_new_session=True, preexec_fn=block)
+"""
 # Each stop of the command is news for the supervisor. Unread, this much would fill the keeper's socket.
 FLICKER = """
 if os.fork() == 0:
