@@ -16,13 +16,13 @@ else:
     from _collections import deque
     from _collections_abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 
-if TYPE_CHECKING or sys.version_info >= (3, 14):  # from 3.14 on, a class body no longer holds its annotations
+if TYPE_CHECKING or sys.version_info >= (3, 16):  # where a class body keeps its annotations is not promised
     from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 else:
     from _collections import _tuplegetter
 
     Any = NoReturn = Protocol = object
-    _new = tuple.__new__
+    _new, _AS_VALUES = tuple.__new__, 1
 
     def TypeVar(name, *constraints):
         return object
@@ -73,7 +73,8 @@ else:
         def __new__(cls, name, bases, body):
             if not bases:
                 return super().__new__(cls, name, bases, body)
-            fields = tuple(body.get("__annotations__", ()))
+            annotate = body.get("__annotate_func__")  # from 3.14 on
+            fields = tuple(annotate(_AS_VALUES) if annotate else body["__annotations__"])
             body["_field_defaults"] = {field: body[field] for field in fields if field in body}
             body["_tail"] = tuple(body["_field_defaults"].values())
             body |= {field: _tuplegetter(at, None) for at, field in enumerate(fields)}
