@@ -13,12 +13,15 @@ COMPACT = (",", ":")
 
 class _Defaults:
     strict = True
-    object_hook = object_pairs_hook = None
+    object_hook = object_pairs_hook = array_hook = None
     parse_int = int
     parse_float = parse_constant = float
 
 
-_scan = _json.make_scanner(_Defaults)  # type: ignore[arg-type]
+try:
+    _scan = _json.make_scanner(_Defaults)  # type: ignore[arg-type]
+except AttributeError:  # a later Python's scanner has one more setting
+    _scan = __import__("json").JSONDecoder().scan_once
 
 
 def dumps(value: object, separators: tuple[str, str] = (", ", ": "), sort_keys: bool = False) -> str:

@@ -72,9 +72,8 @@ def test_pythonpath_lets_the_workspace_into_capwraps_own_process(box):
 def test_readable_code_can_be_run_from_a_memfd_or_by_the_loader(user_box):
     inside = Puppet.confined(user_box, "-p", "base")
     assert inside.attempt("spawn('/usr/bin/true')") == "EACCES"
-    inside.do(
-        "import ctypes; fd = ctypes.CDLL(None).memfd_create(b'copy', 0); os.write(fd, open('/usr/bin/true', 'rb').read())"
-    )
+    inside.do("import ctypes; fd = ctypes.CDLL(None).memfd_create(b'copy', 0)")
+    inside.do("os.write(fd, open('/usr/bin/true', 'rb').read())")
     assert inside.value("spawn(f'/proc/self/fd/{fd}')") == 0
     # The C library is also a program, which prints its version, and it lies where code may be loaded.
     mapped = inside.text("/proc/self/maps").split()
