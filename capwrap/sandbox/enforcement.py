@@ -15,6 +15,7 @@ from capwrap.kernel import landlock, namespaces, seccomp
 NAMESPACES = "namespaces"
 LANDLOCK = "landlock"
 ABI_CAP = "CAPWRAP_LANDLOCK_ABI"
+_SYSTEM_LIBRARIES = ("/lib", "/usr/lib", "/usr/local/lib")
 
 LOST = "lost"  # the session runs without it
 REFUSED = "refused"  # what would need it is refused
@@ -123,14 +124,25 @@ def _by_namespaces(ceiling: Sequence[Policy], host: Host, kernel: Kernel) -> Enf
         )
     if not (missing := kernel.lacks_landlock):
         return Enforcement(NAMESPACES, kernel.landlock_abi, (), is_brokered(ceiling))
-    for policy in ceiling:
-        for capability in policy.capabilities:
-            path = capability.resource
-            if nearest(path, host.libraries) and not policy.allows("execute", path):
-                raise CapwrapError(
-                    f"programs in {path} are not granted, and only Landlock can stop them, but {missing}. "
-                    "To allow them: --with shell"
-                )
+    if unrunnable := {
+        each.resource: None
+        for policy in ceiling
+        for each in policy.capabilities
+        if nearest(each.resource, host.libraries) and not policy.allows("execute", each.resource)
+    }:
+        from capwrap.authority.advice import flag_for
+
+        # `shell` has the system's folders, but not every part of another installation.
+        flags = (
+            "--with shell"
+            if path.startswith(_SYSTEM_LIBRARIES)
+            else flag_for("execute", path, host.workspace)
+            for path in unrunnable
+        )
+        raise CapwrapError(
+            f"programs in {next(iter(unrunnable))} are not granted, and only Landlock can stop them, but "
+            f"{missing}. To allow them: {' '.join(dict.fromkeys(flags))}"
+        )
     return Enforcement(NAMESPACES, 0, (f"Landlock behind the mounts: {missing}",), is_brokered(ceiling))
 
 

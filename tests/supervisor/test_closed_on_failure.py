@@ -5,6 +5,7 @@ Each layer is broken from outside, by a seccomp filter around capwrap that makes
 
 import errno
 import resource
+import shlex
 
 import pyseccomp
 import pytest
@@ -86,6 +87,16 @@ def test_a_kernel_without_landlock_costs_one_line_and_a_record_unless_something_
     assert records(box, "start")[0]["unenforced_guards"]
     assert (box.workspace / "ran").exists()
     assert file.read_text() == "original"
+
+
+def test_without_landlock_the_flags_in_a_refusal_let_the_command_run(user_box):
+    absent = failing("landlock_create_ruleset", code=errno.ENOSYS)
+    user_box.mkdir(user_box.outside / "tool/lib")
+    tool = user_box.write(user_box.outside / "tool/bin/tool", "#!/bin/sh\necho ran\n", 0o755)
+    refusal = user_box.run(tool, options=["-p", "base"], **absent).stderr
+    flags = shlex.split(refusal.partition("To allow them: ")[2])
+    assert {"shell", str(user_box.outside / "tool/lib")} < set(flags)
+    assert succeeded(user_box.run(tool, options=["-p", "base", *flags], **absent)) == "ran\n"
 
 
 @pytest.mark.parametrize("room", [0, 2000])
