@@ -351,7 +351,8 @@ def signals(scene):
         "os.sched_setaffinity(pid, os.sched_getaffinity(0))",
         "os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0))",
     ]
-    by_descriptor = "signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGWINCH)"
+    # pidfd_send_signal and pidfd_open
+    by_descriptor = "checked(libc.syscall(424, checked(libc.syscall(434, pid, 0)), signal.SIGWINCH, None, 0))"
     seize = "checked(libc.ptrace(0x4206, pid, None, None))"
     by_owner = """
 reader, writer = os.pipe()
@@ -360,7 +361,8 @@ fcntl.fcntl(reader, fcntl.F_SETFL, os.O_ASYNC); os.write(writer, b'x')
 """
     inside, other = scene.inside, bystander(scene)
     inside.do("child = subprocess.Popen(['sleep', '600'], process_group=0); pid = child.pid")
-    assert inside.allowed(acts) == acts
+    own = acts if scene.tier == "landlock" and scene.abi < 6 else [*acts, by_descriptor]  # there, never
+    assert inside.allowed(own) == own
     inside.do(f"{by_owner}assert child.wait(10) == -signal.SIGIO")
     inside.do(f"pid = {other.pid}")
     inside.attempt(by_owner)

@@ -95,7 +95,7 @@ def read_head(sock):
 def read_all(sock):
     """Everything until the peer closes or resets."""
     data = bytearray()
-    with contextlib.suppress(ConnectionResetError):
+    with contextlib.suppress(ConnectionError):  # TLS may find the reset by writing
         while piece := sock.recv(1 << 20):
             data += piece
     return bytes(data)
