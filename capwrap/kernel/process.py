@@ -113,6 +113,14 @@ def stat_fields(stat: bytes, most: int = -1) -> list[bytes]:
     return fields
 
 
+def threads(pid: int) -> list[int]:
+    """No thread, if it has gone."""
+    try:
+        return [int(name) for name in posix.listdir(f"/proc/{pid}/task")]
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+
+
 def children(pid: int, thread: int = 0) -> list[int]:
     """Those of one thread, by default the first. It takes CONFIG_PROC_CHILDREN."""
     with open(f"/proc/{pid}/task/{thread or pid}/children", "rb", 0) as file:

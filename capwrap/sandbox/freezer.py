@@ -10,7 +10,7 @@ from capwrap.authority.errors import CapwrapError
 from capwrap.authority.hints import NamedTuple
 from capwrap.kernel import signals as signal
 from capwrap.kernel.libc import call
-from capwrap.kernel.process import status
+from capwrap.kernel.process import status, threads
 
 _STILL = "TtZX"
 _PATIENCE = 5.0  # seconds
@@ -64,7 +64,7 @@ def _settle(pids: list[int] | None) -> set[int]:
     while True:
         running, stopped = 0, set()
         for pid in pids or _pids():
-            for tid in _threads(pid):
+            for tid in threads(pid):
                 state = task.state if (task := _task(f"{pid}/task/{tid}")) else "X"
                 stopped |= {pid} if (state, tid) == ("T", pid) else set()
                 if state not in _STILL and (state == "R" or tid not in told):
@@ -94,13 +94,6 @@ def _signal(pid: int, number: int) -> None:
 
 def _pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdecimal() and name != "1"]
-
-
-def _threads(pid: int) -> list[int]:
-    try:
-        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
-    except (FileNotFoundError, ProcessLookupError):
-        return []
 
 
 def _processes() -> dict[int, _Task]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from capwrap.authority.resources import unannexed
-from capwrap.kernel.process import children, pidfd_open, pidfd_send_signal, stat_fields, status
+from capwrap.kernel.process import children, pidfd_open, pidfd_send_signal, stat_fields, status, threads
 
 ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 _DELETED = " (deleted)"
@@ -39,6 +39,20 @@ def parse(pid: int, stat: bytes) -> Process:
     # A process whose first thread has exited shows as exiting, and runs on.
     is_leaving = bool(int(fields[6]) & _PF_EXITING) and fields[17] in (b"0", b"1")
     return Process(pid, int(fields[19]), int(fields[1]), int(fields[25]), is_leaving)
+
+
+def through_a_thread(process: Process) -> tuple[Process, int]:
+    """The process with its stack, and a thread that shows it: the first shows nothing once it has exited.
+
+    The thread is 0 if the process lives, and each of its threads left before it could be read.
+    """
+    for _ in range(_MOST_LISTINGS):
+        for tid in reversed(threads(process.pid)):
+            if (thread := _if_there(tid)) and thread.stack:
+                return process._replace(stack=thread.stack), tid
+        if not (now := _if_there(process.pid)) or now.is_leaving or os.path.exists(f"/proc/{now.pid}/exe"):
+            return process, process.pid  # it is gone, or in the middle of an exec
+    return process, 0
 
 
 def program(pid: int) -> str:

@@ -26,6 +26,10 @@ class Run(NamedTuple):
     head: Head | None  # what it hands down
 
 
+UNKNOWN = "an unreadable program"
+UNTOLD = Run(UNKNOWN, Call(UNKNOWN, ()), ((UNKNOWN, None),), None)  # it may be a fork of any run
+
+
 class Runs:
     def __init__(self) -> None:
         self.root = 0  # the process that adopts the sandbox's orphans
@@ -45,7 +49,7 @@ class Runs:
         if self._added > self._limit:
             live = [*self.live(), (process, run)]  # no walk is sure to find one that is just starting
             self._by_process = {each.key: run for each, run in live}
-            self._by_stack = {each.stack: run for each, run in live}
+            self._by_stack = {each.stack: run for each, run in live if each.stack}
             self.has_heads = any(run.head for _, run in live)
             self._limit, self._added = max(_FEWEST_KEPT, 2 * len(live)), 0
 
@@ -71,14 +75,17 @@ class Runs:
     def live(self) -> list[tuple[Process, Run]]:
         found = []
         for process in processes.beneath(self.root) if self.root else ():
-            if run := self._by_process.get(process.key) or self._forked(process):
+            process, thread = (process, process.pid) if process.stack else processes.through_a_thread(process)
+            if run := self._by_process.get(process.key) or self._forked(process, thread):
                 found.append((process, run))
         return found
 
-    def _forked(self, process: Process) -> Run | None:
+    def _forked(self, process: Process, thread: int) -> Run | None:
         """The run that a fork carries on. It hands down only what its ancestry gives it."""
+        if not thread:
+            return UNTOLD
         try:
-            program = processes.program(process.pid)
+            program = processes.program(thread)
             # Asked second, so that a new image cannot pass for a fork of an earlier run of its program.
             if processes.awaits_verdict(process.pid):
                 return None

@@ -16,7 +16,7 @@ from capwrap.authority.policy import Policy
 from capwrap.authority.resources import DESCENDANT_OF, HELPER_OF
 from capwrap.brokers.exec import images, processes
 from capwrap.brokers.exec.images import Call
-from capwrap.brokers.exec.runs import Head, Request, Run, Runs
+from capwrap.brokers.exec.runs import UNKNOWN, UNTOLD, Head, Request, Run, Runs
 from capwrap.brokers.exec.survey import Start, Survey
 from capwrap.brokers.exec.tracee import Tracee
 from capwrap.kernel.notify import Notification
@@ -24,7 +24,6 @@ from capwrap.kernel.notify import Notification
 if TYPE_CHECKING:
     from threading import RLock
 
-UNKNOWN = "an unreadable program"
 _LOOK_AGAIN = 0.05  # seconds
 _PATIENCE = 10.0  # seconds
 _LOADING = ("LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH")
@@ -124,7 +123,9 @@ class Warden:
         """End each process whose exec the current set would not allow, and return once they have gone."""
         ended: list[Ended] = []
         with self._authority.lock:
-            lost = {id(run.requests) for run in self._runs if not self._still_granted(run)}
+            lost = {id(run.requests) for run in self._runs if run is UNTOLD or not self._still_granted(run)}
+            if lost:
+                lost.add(id(UNTOLD.requests))
             deadline = time.monotonic() + _PATIENCE
             # One that forked just before it was killed leaves a child for the next round.
             while lost and (doomed := [each for each in self._runs.live() if id(each[1].requests) in lost]):

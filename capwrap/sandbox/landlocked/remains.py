@@ -77,14 +77,10 @@ def _lister() -> Callable[[int], list[int]]:
 
 
 def _children(pid: int) -> list[int]:
-    try:
-        threads = os.listdir(f"/proc/{pid}/task")
-    except OSError:
-        return []
     found = []
-    for thread in threads:
+    for thread in process.threads(pid):
         try:
-            found += process.children(pid, int(thread))
+            found += process.children(pid, thread)
         except OSError:
             continue
     return found

@@ -95,18 +95,26 @@ def test_an_exec_that_begins_during_a_change_waits_for_its_end(user_box, program
 
 
 DAEMON = """
+#include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
+static void *relay(void *successors) {
+    pthread_t next;
+    if (!successors) pause();
+    pthread_detach(pthread_self());
+    while (pthread_create(&next, 0, relay, (char *) successors - 1));
+    pthread_exit(0);
+}
 int main(int count, char **argv) {
     for (long forks = atol(argv[1]); forks; forks--)
         if (fork()) _exit(0);
-    pause();
+    relay((void *) (count > 2 ? atol(argv[2]) : 0));
 }
 """
 DAEMON_STATES = """
 start = "first"
-needs.execute = ["true", { resource = "./daemon", arguments = ["3"] }]
-states.first = { next = ["second"], execute = [{ resource = "./daemon", arguments = ["2", "-1"] }] }
+needs.execute = ["true", { resource = "./daemon", arguments = ["3 *"] }]
+states.first = { next = ["second"], execute = [{ resource = "./daemon", arguments = ["2 *", "-1"] }] }
 states.second = {}
 """
 
@@ -138,6 +146,20 @@ def test_a_program_that_keeps_changing_its_pid_does_not_outlive_its_grant(user_b
         assert "forks faster" in advance.stderr and session.wait() == 125
     else:
         assert session.communicate("\n")[0] == "1\n"  # the end of its output, and no time-out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "lives"),
+    [("2 1", False), ("2 -1", False), ("3 1", True)],
+    ids=["one", "endless", "granted"],
+)
+@pytest.mark.parametrize("execs", [0, _FEWEST_KEPT], ids=["fresh", "pruned"])
+def test_a_fork_whose_first_thread_has_exited_lives_as_long_as_its_grant(user_box, arguments, lives, execs):
+    script = f"./daemon 2; exec 5< <(./daemon {arguments}); read -u 5 -t 0.3"
+    script += f"; for ((n = 0; n < {execs}; n++)); do /bin/true; done"
+    session = waiting_after(user_box, script, "read -u 5 -t 1; echo $?")
+    succeeded(user_box.capwrap("advance", "live", "second"))
+    assert session.communicate("\n")[0] == ("142\n" if lives else "1\n")  # a time-out, or the output's end
 
 
 def test_a_process_at_its_exec_stop_is_not_taken_for_an_earlier_run_of_its_program():
