@@ -1,7 +1,8 @@
 """A worker at the `landlock` tier: its files are fixed at the launch, and its places lie elsewhere."""
 
 import os
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 
 from capwrap.audit.ledger import Entry
 from capwrap.authority import lifecycle, resources
@@ -26,6 +27,7 @@ from capwrap.supervisor.worker import Ended, Worker
 
 # There is no UDP, so glibc must ask over TCP. The rest is as in the other tier's resolv.conf.
 _RESOLVER = {"RES_OPTIONS": "use-vc ndots:15", "LOCALDOMAIN": "."}
+_PATIENCE = 10.0  # seconds
 _FIXED = "at the landlock tier, a process keeps the files that it started with"
 _BY_STATE = 'Run each state as a process of its own, with --state, or put files = "ceiling" in the profile'
 
@@ -158,11 +160,22 @@ class LandlockedWorker(Worker):
     def _end_holders(self, gone: Sequence[Handle]) -> Iterator[Ended]:
         """A handle cannot be closed from outside, so a process that still has one is ended."""
         for handle in gone if self._calls else ():
-            if self._calls and not self.holds("write" if handle.writable else "read", handle.path):
-                shared = [each for each in self._plan.handles if each.path == handle.path]
-                for pid in () if shared else self._calls.family.holders(handle.path, handle.writable):
-                    if name := _end(pid):
-                        yield {"pid": pid, "name": name, "held": handle.path}
+            stays = self.holds("write" if handle.writable else "read", handle.path)
+            if self._calls and not stays and all(each.path != handle.path for each in self._plan.handles):
+                yield from _end_all(handle, self._calls.family.members)
+
+
+def _end_all(handle: Handle, members: Callable[[], list[int]]) -> Iterator[Ended]:
+    """One that forked just before it was killed leaves a child for the next round."""
+    from capwrap.sandbox.landlocked.holders import holds
+
+    deadline = time.monotonic() + _PATIENCE
+    while found := [pid for pid in members() if holds(pid, handle.path, handle.writable)]:
+        if time.monotonic() > deadline:
+            raise CapwrapError(f"what holds {handle.path} forks faster than it can be ended")
+        for pid in found:
+            if name := _end(pid):
+                yield {"pid": pid, "name": name, "held": handle.path}
 
 
 def _end(pid: int) -> str:

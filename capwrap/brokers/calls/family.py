@@ -6,7 +6,6 @@ The target is in a register, so a call that passes is left to the kernel.
 import errno
 import fcntl
 import os
-import stat
 from collections.abc import Iterator
 from functools import partial
 
@@ -53,26 +52,13 @@ class Family:
             found += children.pop(pid, ())
         return found
 
-    def open_files(self) -> Iterator[tuple[int, str]]:
-        """Each member, with the path under /proc of each of its descriptors."""
+    def open_files(self) -> Iterator[str]:
+        """The path under /proc of each member's descriptors."""
         for pid in self.members():
             try:
-                yield from ((pid, f"/proc/{pid}/fd/{name}") for name in os.listdir(f"/proc/{pid}/fd"))
+                yield from (f"/proc/{pid}/fd/{name}" for name in os.listdir(f"/proc/{pid}/fd"))
             except OSError:
                 continue
-
-    def holders(self, path: str, for_writing: bool) -> set[int]:
-        """The members that have this file open. One in flight on a socket is not seen."""
-        found = set()
-        for pid, link in self.open_files():
-            try:
-                if os.path.samefile(link, path) and (
-                    os.lstat(link).st_mode & stat.S_IWUSR or not for_writing
-                ):
-                    found.add(pid)
-            except OSError:
-                continue
-        return found
 
     def guard(self, dispatcher: Dispatcher, abi: int) -> None:
         for name, at in _SETTINGS.items():

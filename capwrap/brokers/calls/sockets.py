@@ -140,7 +140,7 @@ class Sockets:
         """Let go of the sockets that the agent closed before they were put to use."""
         with self._sweeping:
             unseen = {f"socket:[{inode}]": inode for inode in list(self._held)}
-            for _, path in self._family.open_files():
+            for path in self._family.open_files():
                 try:
                     unseen.pop(os.readlink(path), None)
                 except OSError:

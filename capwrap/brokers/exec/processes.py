@@ -8,14 +8,22 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from capwrap.authority.resources import unannexed
-from capwrap.kernel.process import children, pidfd_open, pidfd_send_signal, stat_fields, status, threads
+from capwrap.kernel.process import (
+    PF_EXITING,
+    PF_FORKNOEXEC,
+    children,
+    pidfd_open,
+    pidfd_send_signal,
+    stat_fields,
+    status,
+    threads,
+)
 
 ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 _DELETED = " (deleted)"
 _CHUNK = 1 << 16
 _MOST_LISTINGS = 32
 _PATIENCE_MS = 10_000
-_PF_EXITING, _PF_FORKNOEXEC = 0x4, 0x40
 
 
 class Process(NamedTuple):
@@ -37,7 +45,7 @@ def look(pid: int) -> Process:
 def parse(pid: int, stat: bytes) -> Process:
     fields = stat_fields(stat, 26)
     # A process whose first thread has exited shows as exiting, and runs on.
-    is_leaving = bool(int(fields[6]) & _PF_EXITING) and fields[17] in (b"0", b"1")
+    is_leaving = bool(int(fields[6]) & PF_EXITING) and fields[17] in (b"0", b"1")
     return Process(pid, int(fields[19]), int(fields[1]), int(fields[25]), is_leaving)
 
 
@@ -77,7 +85,7 @@ def has_died(tid: int) -> bool:
 def awaits_verdict(pid: int) -> bool:
     """Whether it has made an exec since it was forked, and is still traced."""
     flags = int(status(pid)[6])
-    return not flags & _PF_FORKNOEXEC and b"\nTracerPid:\t0\n" not in _read(f"/proc/{pid}/status")
+    return not flags & PF_FORKNOEXEC and b"\nTracerPid:\t0\n" not in _read(f"/proc/{pid}/status")
 
 
 def has_children(pid: int) -> bool:
