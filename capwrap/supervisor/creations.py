@@ -31,6 +31,8 @@ class Creations:
         for path, folder in absent.items():
             try:
                 self._make(path, folder)
+            except FileExistsError:  # another session made it just now
+                continue
             except OSError as error:
                 raise CapwrapError(f"cannot create {path}: {os.strerror(error.errno or 0)}") from None
         if absent and keeper:

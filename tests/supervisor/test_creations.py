@@ -2,6 +2,7 @@
 
 import os
 
+from capwrap.supervisor.creations import Creations
 from tests.support.box import succeeded
 from tests.support.confinement import Puppet, eventually, profile
 
@@ -45,3 +46,14 @@ def test_nothing_is_created_through_a_symlink_that_leaves_the_workspace(box):
     box.symlink("out", box.outside)
     assert box.run("true", options=profile(box, CREATE, extends="shell")).returncode == 125
     assert os.listdir(box.outside) == []
+
+
+def test_a_path_that_another_session_makes_first_is_used_and_left_to_it(tmp_path, monkeypatch):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/theirs").touch()
+    exists = os.path.lexists
+    monkeypatch.setattr(os.path, "lexists", lambda path: exists(path) and f"{tmp_path}/out" not in path)
+    (creations := Creations()).make({f"{tmp_path}/out/{name}": False for name in ("theirs", "ours")}, None)
+    assert sorted(os.listdir(tmp_path / "out")) == ["ours", "theirs"]
+    creations.take_back()
+    assert os.listdir(tmp_path / "out") == ["theirs"]
