@@ -63,7 +63,7 @@ def _table(document: object, key: str) -> dict[str, Any]:
 
 
 def _load(path: str, most: int) -> object:
-    """Nothing, for a file that cannot be read. An agent may have put a FIFO in its place."""
+    """Nothing, for a file that is not there. An agent may have put a FIFO in its place."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
             regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
@@ -72,8 +72,11 @@ def _load(path: str, most: int) -> object:
             raise CapwrapError(f"{path}: the file is larger than {most >> 10:,} KiB")
         text = data.decode("utf-8-sig")
         return _parse_toml(text, path) if path.endswith(".toml") else json.loads(text)
-    except (OSError, ValueError, RecursionError):
+    except (FileNotFoundError, NotADirectoryError):
         return None
+    except (OSError, ValueError, RecursionError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise CapwrapError(f"{path}: cannot be read, so its MCP servers are unknown: {cause}") from None
 
 
 def _parse_toml(text: str, path: str) -> object:

@@ -157,6 +157,9 @@ def test_a_projects_codex_settings_that_cannot_be_read_are_not_taken_for_empty(p
         with pytest.raises(CapwrapError, match=f"config.toml: .*{cause}"):
             own_servers.of_codex_project(workspace)
         assert own_servers.left_out("codex", str(project.home), workspace, ()) == ""
+    (project.workspace / ".codex/config.toml").write_bytes(server.encode() + b"# \xff")
+    with pytest.raises(CapwrapError, match=r"config\.toml: cannot be read.*utf-8"):
+        own_servers.of_codex_project(workspace)
 
 
 @pytest.mark.parametrize(
