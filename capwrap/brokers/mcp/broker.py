@@ -1,6 +1,9 @@
 """The MCP broker of one principal: its connections, and their revocation."""
 
+import threading
+
 from capwrap.brokers.mcp import names
+from capwrap.brokers.mcp.commons import Commons
 from capwrap.brokers.mcp.connection import Connection, Lock
 from capwrap.brokers.mcp.contract import Authority, Server
 from capwrap.brokers.mcp.gate import Gate
@@ -15,13 +18,16 @@ class McpBroker:
         """
         self._authority, self._lock = authority, lock
         self._connections: set[Connection] = set()
+        self._commons = Commons(threading.Lock(), threading.Lock(), self._held)
         self._closed = False
 
     def serve(self, name: str, server: Server, read_fd: int, write_fd: int) -> Connection:
         """Connect one client, whose descriptors the broker takes over, to its own instance of the server."""
         names.check_server(name)
         gate = Gate(name, self._authority)
-        connection = Connection(gate, server, Pipes(read_fd, write_fd), self._lock, self._forget)
+        connection = Connection(
+            gate, server, Pipes(read_fd, write_fd), self._lock, self._commons, self._forget
+        )
         with self._lock:
             self._connections.add(connection)
             if self._closed:
@@ -50,6 +56,9 @@ class McpBroker:
         for connection in connections:
             if connection.has_server:
                 connection.wait()
+
+    def _held(self) -> int:
+        return sum(map(Connection.held, self._connections))
 
     def _forget(self, connection: Connection) -> None:
         with self._lock:

@@ -3,12 +3,13 @@
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 
 from capwrap.authority.errors import CapwrapError
 from capwrap.brokers.mcp import messages
-from capwrap.brokers.mcp.contract import MAX_CLIENT_VALUES, Id, Json, Link, Server
+from capwrap.brokers.mcp.commons import Commons
+from capwrap.brokers.mcp.contract import MAX_CLIENT_MESSAGE, MAX_CLIENT_VALUES, Id, Json, Link, Server
 from capwrap.brokers.mcp.conversation import Conversation
 from capwrap.brokers.mcp.gate import Gate
 from capwrap.brokers.mcp.messages import BadMessage
@@ -24,9 +25,16 @@ _LISTED = {"tools/call": "tools", "prompts/get": "prompts"}
 
 class Connection:
     def __init__(
-        self, gate: Gate, server: Server, client: Pipes, lock: Lock, done: Callable[["Connection"], None]
+        self,
+        gate: Gate,
+        server: Server,
+        client: Pipes,
+        lock: Lock,
+        commons: Commons,
+        done: Callable[["Connection"], None],
     ) -> None:
         self._gate, self._server, self._client, self._lock, self._done = gate, server, client, lock, done
+        self._commons = commons
         self._conversation: Conversation  # once `_opened` is set
         self._opened, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"mcp-{gate.server}", daemon=True)
@@ -46,6 +54,10 @@ class Connection:
     def rejudge(self) -> list[str]:
         """Called with the lock held."""
         return self._conversation.rejudge() if self._opened.is_set() else []
+
+    def held(self) -> int:
+        """Called with the lock held."""
+        return self._conversation.held() if self._opened.is_set() else 0
 
     def stop(self) -> None:
         self._end("the connection has been closed")
@@ -100,49 +112,57 @@ class Connection:
         with self._lock:
             self._gate.failed(reason)
         with suppress(BadMessage, LineTooLong):
-            for request in map(messages.parse, self._client.lines()):
+            for request in map(self._parse_alone, self._lines()):
                 if "method" in request and "id" in request:
                     failure = messages.failure(request["id"], self._gate.server, reason)
                     self._client.write(messages.encode(failure))
                     if request["method"] != "server/discover":  # which is followed by `initialize`
                         break
+                del request  # which may be large
         self._client.wait_until_written(_PARTING_SECONDS)
 
     def _serve(self, link: Link) -> None:
         with self._lock:
-            self._conversation = Conversation(self._gate, self._client, link)
+            self._conversation = Conversation(self._gate, self._client, link, self._commons.held)
             self._opened.set()
         try:
-            for line in self._client.lines():
+            for line in self._lines():
                 self._from_client(line, link)
+                del line  # which may be large
                 link.wait_for_room()
                 self._client.wait_for_room()
             self._finish_flights()
         except LineTooLong as error:
             with self._lock:
-                self._conversation.bad_from_client(BadMessage(str(error)))
+                self._conversation.bad_from_client(BadMessage(str(error), {}), "too large")
         finally:
             self._end("the connection has been closed")
             self._client.wait_until_written(_PARTING_SECONDS)
             self._client.stop()
             link.close()
 
+    def _lines(self) -> Iterator[bytes]:
+        return self._client.lines(MAX_CLIENT_MESSAGE, self._commons.intake)
+
+    def _parse_alone(self, line: bytes) -> Json:
+        with self._commons.turn:
+            return _parse(line)[0]
+
     def _from_client(self, line: bytes, link: Link) -> None:
-        if messages.has_more_values(line, MAX_CLIENT_VALUES):
-            raise LineTooLong(f"a message has more than {MAX_CLIENT_VALUES:,} values and keys")
-        try:
-            message = messages.parse(line)
-        except BadMessage as bad:
-            with self._lock:
-                self._conversation.bad_from_client(bad)
-            return
-        with self._lock:
-            if not (family := self._list_needed(message, link)):
-                self._conversation.from_client(message)
+        with self._commons.turn:
+            try:
+                message, weight = _parse(line)
+            except BadMessage as bad:
+                with self._lock:
+                    self._conversation.bad_from_client(bad)
                 return
+            with self._lock:
+                if not (family := self._list_needed(message, link)):
+                    self._conversation.from_client(message, weight)
+                    return
         self._read_list(family, message)
-        with self._lock:
-            self._conversation.from_client(message)
+        with self._commons.turn, self._lock:
+            self._conversation.from_client(message, weight)
 
     def _list_needed(self, message: Json, link: Link) -> str | None:
         """The list to read before this request is judged, if the client has not had it read already."""
@@ -190,3 +210,10 @@ class Connection:
             if self._opened.is_set():
                 self._conversation.end(reason)
         return is_first
+
+
+def _parse(line: bytes) -> tuple[Json, int]:
+    """A client's message, and its weight."""
+    if (values := messages.values_in(line, MAX_CLIENT_VALUES)) > MAX_CLIENT_VALUES:
+        raise LineTooLong(f"a message has more than {MAX_CLIENT_VALUES:,} values and keys")
+    return messages.parse(line), messages.weight(line, values)

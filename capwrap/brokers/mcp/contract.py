@@ -9,7 +9,10 @@ Standing = Literal["named", "wildcard", "later", "closed"]
 Outcome = Literal["ok", "tool_error", "unfinished", "denied", "failed", "cancelled", "revoked"]
 
 MAX_MESSAGE = 64 * 1024 * 1024
-MAX_CLIENT_VALUES = 100_000  # in one message, since each is judged and recorded with the lock held
+# A client's message is judged and recorded with the lock held, so these two bound a revocation's wait.
+MAX_CLIENT_MESSAGE = 16 * 1024 * 1024
+MAX_CLIENT_VALUES = 100_000
+MAX_HELD = 64 * 1024 * 1024  # for all of a principal's connections, in requests and in unread replies
 MAX_BACKLOG = 8 * 1024 * 1024  # unwritten bytes at which the other side is no longer read
 MAX_IN_FLIGHT = 256
 

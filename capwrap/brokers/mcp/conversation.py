@@ -10,9 +10,20 @@ Every method is called with the lock held, and none blocks.
 import os
 import queue
 import time
+from collections.abc import Callable
 
 from capwrap.brokers.mcp import lists, messages, names
-from capwrap.brokers.mcp.contract import MAX_IN_FLIGHT, Id, Json, Link, Observer, Outcome, Refusal, Use
+from capwrap.brokers.mcp.contract import (
+    MAX_HELD,
+    MAX_IN_FLIGHT,
+    Id,
+    Json,
+    Link,
+    Observer,
+    Outcome,
+    Refusal,
+    Use,
+)
 from capwrap.brokers.mcp.gate import Gate
 from capwrap.brokers.mcp.messages import BadMessage
 from capwrap.brokers.mcp.pipes import Pipes
@@ -22,8 +33,8 @@ _MAX_ABANDONED = 65536
 
 
 class Conversation:
-    def __init__(self, gate: Gate, client: Pipes, link: Link) -> None:
-        self._gate, self._client, self._link = gate, client, link
+    def __init__(self, gate: Gate, client: Pipes, link: Link, held_by_all: Callable[[], int]) -> None:
+        self._gate, self._client, self._link, self._held_by_all = gate, client, link, held_by_all
         self.screen = Screen(gate)
         self._flights: dict[Id, Flight] = {}
         self._abandoned: set[Id] = set()
@@ -39,16 +50,21 @@ class Conversation:
     def is_idle(self) -> bool:
         return all(flight.request["method"] == "subscriptions/listen" for flight in self._flights.values())
 
+    def held(self) -> int:
+        """About the bytes that it keeps for the client."""
+        in_flight = sum(flight.weight for flight in self._flights.values()) if self._flights else 0
+        return in_flight + self.screen.held() + self._client.backlog
+
     # From the client
 
-    def from_client(self, message: Json) -> None:
+    def from_client(self, message: Json, weight: int) -> None:
         # A call is judged by its own grant. Any other message can carry data just as well.
         if message.get("method") != "tools/call" and (reason := self._gate.barred()):
             self._hold_back(message, reason)
         elif "method" not in message:
             self._client_answer(message)
         elif "id" in message:
-            self._client_request(Flight(message))
+            self._client_request(Flight(message, None, weight))
         elif message["method"] == "notifications/cancelled":
             request_id = messages.member(message, "params").get("requestId")
             if messages.is_id(request_id) and (flight := self._flights.get(request_id)):
@@ -71,8 +87,8 @@ class Conversation:
             if messages.is_id(request_id) and (flight := self._flights.get(request_id)):
                 self._abandon(flight, "cancelled", "", messages.cancellation(request_id, "cancelled"))
 
-    def bad_from_client(self, bad: BadMessage) -> None:
-        remains, reason = bad.remains, f"the message is malformed: {bad}"
+    def bad_from_client(self, bad: BadMessage, fault: str = "malformed") -> None:
+        remains, reason = bad.remains, f"the message is {fault}: {bad}"
         resource = self._gate.resource_of(remains)
         self._gate.refusal(resource, reason)
         request_id = remains["id"] if messages.is_id(remains.get("id")) else None
@@ -109,6 +125,8 @@ class Conversation:
             return f"{MAX_IN_FLIGHT} requests are in flight already"
         if len(self._abandoned) >= _MAX_ABANDONED:
             return "too many requests have been cancelled; connect again"
+        if self._held_by_all() >= MAX_HELD:
+            return f"open requests, tasks and unread replies take {MAX_HELD >> 20} MiB already"
         return ""
 
     def _client_answer(self, answer: Json) -> None:

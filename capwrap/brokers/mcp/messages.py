@@ -23,6 +23,8 @@ SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 _ENVELOPE = frozenset(("jsonrpc", "id", "method", "params", "result", "error"))
 _LONGEST_ID = 256
 _DEEPEST = 200
+_SHORT = 256
+_VALUE_BYTES = 64
 
 
 class BadMessage(Exception):
@@ -77,17 +79,30 @@ def parse(line: bytes) -> Json:
     return message
 
 
-def has_more_values(line: bytes, most: int) -> bool:
-    """Whether over `most` values and keys are in it, told without parsing, which would stop every thread."""
-    if len(line) <= most or _marks(line) <= most:
-        return False
+def values_in(line: bytes, most: int) -> int:
+    """About how many values and keys it has, and over `most` only if it really has more.
+
+    This is told without parsing, which would stop every thread.
+    """
+    if len(line) <= _SHORT:
+        return len(line) // 2
+    if (marks := _marks(line)) <= most:
+        return marks
     pieces = line.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 2 * most)
-    return len(pieces) > 2 * most or _marks(b"".join(pieces[::2])) > most
+    if len(pieces) > 2 * most:
+        return most + 1
+    bare = b"0".join(pieces[::2]).translate(None, b" \t\r\n")
+    return _marks(bare) - bare.count(b"[]") - bare.count(b"{}")
 
 
 def _marks(text: bytes) -> int:
     """One of these comes before each key, and before each value but the outermost."""
     return sum(map(text.count, (b",", b":", b"[", b"{")))
+
+
+def weight(line: bytes, values: int) -> int:
+    """About the bytes that a message takes once it is parsed. One wide character widens a whole string."""
+    return len(line) * (1 if line.isascii() and b"\\u" not in line else 4) + _VALUE_BYTES * values
 
 
 def _leniently(line: bytes) -> object:

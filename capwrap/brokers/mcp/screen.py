@@ -23,6 +23,7 @@ class Task:
 
     origin: Json
     use: Use
+    weight: int
     asked: Asked = field(default_factory=dict)
     running: bool = True
 
@@ -30,10 +31,10 @@ class Task:
 class Flight:
     """A request that has not been answered, or whose answer has not been written."""
 
-    __slots__ = ("held", "observer", "request", "started", "task", "use")
+    __slots__ = ("held", "observer", "request", "started", "task", "use", "weight")
 
-    def __init__(self, request: Json, use: Use | None = None) -> None:
-        self.request, self.use, self.started = request, use, time.monotonic()
+    def __init__(self, request: Json, use: Use | None = None, weight: int = 0) -> None:
+        self.request, self.use, self.weight, self.started = request, use, weight, time.monotonic()
         self.task: Task | None = None
         self.observer: Observer | None = None  # of a tool call that has been sent
         self.held = False  # a subscription that the proxy serves, since the server has none
@@ -67,6 +68,9 @@ class Screen:
         self._gate = gate
         self.lists, self.asks = lists.Lists(gate), Asks(gate)
         self._tasks: dict[str, Task] = {}
+
+    def held(self) -> int:
+        return sum(task.weight for task in self._tasks.values()) if self._tasks else 0
 
     def admit(self, flight: Flight) -> None:
         """Return if the request, which may have been narrowed, goes to the server."""
@@ -138,7 +142,7 @@ class Screen:
             task.asked |= asked
             task.running &= method != "tasks/result" and result.get("status") not in _FINISHED
         elif flight.use and (task_id := _task_id(result)) is not None:
-            self._tasks[task_id] = Task(flight.request, flight.use, asked)
+            self._tasks[task_id] = Task(flight.request, flight.use, flight.weight, asked)
             if len(self._tasks) > _REMEMBERED_TASKS:
                 del self._tasks[next(iter(self._tasks))]
         elif flight.use and is_unfinished(result):

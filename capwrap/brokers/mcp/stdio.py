@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from capwrap.brokers.mcp.contract import Json, Link, Listener
+from capwrap.brokers.mcp.contract import MAX_MESSAGE, Json, Link, Listener
 from capwrap.brokers.mcp.pipes import LineTooLong, Pipes
 
 
@@ -50,8 +50,9 @@ class _StdioLink:
     def _read(self, listener: Listener) -> None:
         reason = "it has exited or closed its output"
         try:
-            for line in self._pipes.lines():
+            for line in self._pipes.lines(MAX_MESSAGE):
                 listener.from_server(line)
+                del line  # which may be large
         except LineTooLong as error:
             reason = str(error)
         finally:

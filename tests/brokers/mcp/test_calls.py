@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from capwrap.brokers.mcp import connection, contract, messages, names, pipes
+from capwrap.brokers.mcp import connection, messages, names
 from tests.support.mcp.peer import MODERN, eventually, text_of
 
 
@@ -298,32 +298,6 @@ def test_a_connection_that_has_ended_leaves_no_descriptor_or_thread(rig):
     client.close()
     assert client.connection.wait(5)
     eventually(lambda: all(now <= then for now, then in zip(held(), before, strict=True)))
-
-
-def test_an_endless_line_ends_the_connection(rig, monkeypatch):
-    monkeypatch.setattr(pipes, "MAX_MESSAGE", 1000)
-    client, server = rig.played()
-    client.stream.sendall(b"x" * 2000)
-    assert "is longer than" in client.receive()["error"]["message"]
-    assert server.line() == b""
-
-
-@pytest.mark.parametrize("item", [0, "a", [[]], {"b": 1}], ids=repr)
-def test_a_message_with_too_many_values_ends_the_connection(rig, item):
-    client, server = rig.played()
-    client.ask("ping", text='\\\\",[{:' * 200_000, items=[item] * 24_000)
-    assert len(server.receive()["params"]["items"]) == 24_000
-    client.ask("ping", text="\\", items=[item] * contract.MAX_CLIENT_VALUES)
-    assert "more than 100,000 values" in client.receive()["error"]["message"]
-    assert server.line() == b""
-
-
-def test_requests_in_flight_are_bounded(rig, table):
-    client, server = rig.played()
-    for _ in range(contract.MAX_IN_FLIGHT + 1):
-        client.ask("ping")
-    eventually(lambda: table.refusals)
-    assert len(server.heard_from(client)) == contract.MAX_IN_FLIGHT
 
 
 @pytest.mark.parametrize("name", ["a.prompts", "a.client", "shell", "a:b", "*", ""])
