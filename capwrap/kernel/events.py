@@ -54,10 +54,10 @@ def set_timer(fd: int, deadline: float) -> None:
     call("timerfd_settime", fd, TFD_TIMER_ABSTIME, words(0, 0, int(deadline), int(deadline % 1 * 1e9)), None)
 
 
-def await_exit(pidfd: int) -> None:
+def await_exit(pidfd: int, milliseconds: int | None = None) -> bool:
     poll = select.poll()
     poll.register(pidfd, select.POLLIN)
-    poll.poll()
+    return bool(poll.poll(milliseconds))
 
 
 def notify_on_change(folder: int) -> None:

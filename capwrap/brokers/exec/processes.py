@@ -1,13 +1,13 @@
 """What /proc says of a process. Each function raises OSError if it has gone."""
 
 import os
-import select
 import signal
 import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from capwrap.authority.resources import unannexed
+from capwrap.kernel.events import await_exit
 from capwrap.kernel.process import (
     PF_EXITING,
     PF_FORKNOEXEC,
@@ -152,8 +152,7 @@ def end(doomed: Iterable[Process]) -> set[Process]:
             except (ProcessLookupError, FileNotFoundError):
                 pass
         for fd in killed.values():
-            (poll := select.poll()).register(fd, select.POLLIN)
-            if not poll.poll(_PATIENCE_MS):
+            if not await_exit(fd, _PATIENCE_MS):
                 raise TimeoutError("a process that has lost its right to run did not end when killed")
     finally:
         for fd in opened:

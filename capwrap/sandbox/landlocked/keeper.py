@@ -21,6 +21,8 @@ from capwrap.sandbox.layout import EMPTY, HOME, TMPFS, Handle, Plan
 from capwrap.sandbox.link import Command, Link, describe
 from capwrap.sandbox.news import News
 
+_HEAD_START_MS = 20
+
 
 def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link, folder: str) -> NoReturn:
     init_pid, news = 0, News(supervisor)
@@ -44,6 +46,7 @@ def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link, folder
     try:
         if init_pid:  # init goes first, so that there are two to see to it for as long as possible
             to_init.close()
+            _help_if_slow(init_pid)
             while os.WIFSTOPPED(os.waitpid(init_pid, os.WUNTRACED)[1]):
                 os.kill(init_pid, signal.SIGCONT)
         remains.end_descendants()
@@ -54,6 +57,14 @@ def main(supervisor: Link, brokers: Link, to_init: Link, from_init: Link, folder
         supervisor.send(*last_words)
     finally:
         os._exit(0)
+
+
+def _help_if_slow(init_pid: int) -> None:
+    """Init shares its part of the CPU with all that it must end. This process has a session of its own."""
+    pidfd = process.pidfd_open(init_pid)
+    if not events.await_exit(pidfd, _HEAD_START_MS):
+        remains.stop_descendants(init_pid)
+    os.close(pidfd)
 
 
 class _Keeper(Keeper):

@@ -23,8 +23,10 @@ def end_descendants() -> None:
         # SIGKILL would end this process too; this one is as fatal, unless a program has gone out of its way.
         os.killpg(0, signal.SIGSTKFLT)
     while True:
-        for pid, birth in _stop_descendants().items():
-            _send(pid, birth, signal.SIGKILL)
+        for pid, birth in stop_descendants(os.getpid()).items():
+            with _Pinned(pid) as pinned:
+                if pinned.birth == birth:
+                    pinned.send(signal.SIGKILL)
         # Whatever that missed comes to this process as an orphan, and a child's pid is safe from reuse.
         for pid in _lister()(os.getpid()):
             os.kill(pid, signal.SIGKILL)
@@ -37,33 +39,56 @@ def end_descendants() -> None:
             return
 
 
-def _stop_descendants() -> dict[int, int]:
-    """Returns when each was born, by its pid. Left running, they would replace each one that is killed."""
+def stop_descendants(root: int) -> dict[int, int]:
+    """Returns when each was born, by its pid. Left running, they would replace each one that is killed.
+
+    This competes with them all for the CPU, so it reads as little as it can.
+    """
     stopped: dict[int, int] = {}
     for _ in range(_SEARCHES):
-        known, children, family = len(stopped), _lister(), [(os.getpid(), _stat(os.getpid())[1])]
-        for parent, its_birth in family:
-            for pid in children(parent):
-                above, birth = _stat(pid)
-                if above == parent and _stat(parent)[1] == its_birth:  # neither pid has changed hands
-                    _send(pid, birth, signal.SIGSTOP)
-                    stopped[pid] = birth
-                    family.append((pid, birth))
+        known, children, family = len(stopped), _lister(), [(root, _stat(root)[1])]
+        for parent, birth in family:
+            if listed := children(parent):
+                family += _stop_children(parent, birth, listed)
+        stopped.update(family[1:])
         if len(stopped) == known:
             break
     return stopped
 
 
-def _send(pid: int, birth: int, number: int) -> None:
-    try:
-        pidfd = process.pidfd_open(pid)
+def _stop_children(parent: int, its_birth: int, listed: list[int]) -> list[tuple[int, int]]:
+    found = []
+    with _Pinned(parent) as above:
+        for pid in listed if above.birth == its_birth else ():
+            with _Pinned(pid) as child:
+                if child.parent == parent and above.send(0) and child.send(signal.SIGSTOP):
+                    found.append((pid, child.birth))
+    return found
+
+
+class _Pinned:
+    """One process, whoever has its pid later. If a signal reaches it, the facts read before are its own."""
+
+    def __init__(self, pid: int) -> None:
         try:
-            if _stat(pid)[1] == birth:
-                process.pidfd_send_signal(pidfd, number)
-        finally:
-            os.close(pidfd)
-    except OSError:  # it has gone, or its turn comes once it is a child
-        pass
+            self._fd = process.pidfd_open(pid)
+        except OSError:  # it has gone, or its turn comes once it is a child
+            self._fd = -1
+        self.parent, self.birth = _stat(pid)
+
+    def __enter__(self) -> "_Pinned":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._fd >= 0:
+            os.close(self._fd)
+
+    def send(self, number: int) -> bool:
+        try:
+            process.pidfd_send_signal(self._fd, number)
+        except OSError:
+            return False
+        return True
 
 
 def _lister() -> Callable[[int], list[int]]:
