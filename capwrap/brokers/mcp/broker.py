@@ -51,8 +51,8 @@ class McpBroker:
         with self._lock:
             self._closed = True
             connections = list(self._connections)
-        for connection in connections:
-            connection.stop()
+            for connection in connections:
+                connection.stop()
         for connection in connections:
             if connection.has_server:
                 connection.wait()

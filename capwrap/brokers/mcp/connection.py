@@ -150,6 +150,8 @@ class Connection:
 
     def _from_client(self, line: bytes, link: Link) -> None:
         with self._commons.turn:
+            if self._client.is_stopped:
+                return
             try:
                 message, weight = _parse(line)
             except BadMessage as bad:

@@ -41,7 +41,7 @@ class Pipes:
         self._backlog = 0
         self._writer: threading.Thread | None = None
         self._writable = True
-        self._stopped = False
+        self.is_stopped = False
 
     def lines(self, longest: int, intake: "threading.Lock | None" = None) -> Iterator[bytes]:
         """Each line that is not blank, until the end of input or `stop`.
@@ -51,7 +51,7 @@ class Pipes:
         poller = self._poller(self._read_fd, select.POLLIN)
         start, held = bytearray(), None
         try:
-            while poller.poll() and not self._stopped:
+            while poller.poll() and not self.is_stopped:
                 try:
                     chunk = os.read(self._read_fd, _CHUNK)
                 except BlockingIOError:
@@ -133,8 +133,8 @@ class Pipes:
     def stop(self) -> None:
         """End `lines` and drop what is unwritten. For any thread."""
         with self._lock:
-            if not self._stopped:
-                self._stopped = True
+            if not self.is_stopped:
+                self.is_stopped = True
                 self._give_up()
                 os.eventfd_write(self._stop_fd, 1)
 
@@ -150,7 +150,7 @@ class Pipes:
         os.close(self._stop_fd)
 
     def _acquire(self, lock: "threading.Lock") -> "threading.Lock | None":
-        while not self._stopped:
+        while not self.is_stopped:
             if lock.acquire(timeout=_LOOK_AGAIN):
                 return lock
         return None
