@@ -7,6 +7,7 @@ processes share, and each of them exits when its time is up.
 
 import errno
 import fcntl
+import itertools
 import json
 import os
 import random
@@ -15,6 +16,7 @@ import select
 import signal
 import socket
 import struct
+import subprocess
 import sys
 import threading
 import time
@@ -27,13 +29,15 @@ MEBIBYTE = 2**20
 HELPING = 32 * MEBIBYTE  # far below the limit, so only the total of many can reach it
 SEATS = 300  # the most processes that the one that forks has at a time, besides its first
 LIFETIME = 120  # seconds
-CEILING, NO_SEAT = "its own ceiling", "no seat"
+CEILING, NO_SEAT, FULL = "its own ceiling", "no seat", "too much in flight"
 TMP = os.environ.get("TMPDIR", "/tmp")
 outcomes: Counter[str] = Counter()
 held: dict[int, socket.socket] = {}
 answers = select.epoll()
 eaters: set[int] = set()
 seat: list[int] = []
+encoded: list[bytes] = []
+making = threading.Lock()
 allowance = os.eventfd(0, os.EFD_SEMAPHORE | os.EFD_NONBLOCK)
 
 
@@ -114,6 +118,41 @@ def ask_why() -> None:
         data = stream.read()[4:]
     _, kind, body = json.loads(data or '[1, "no reply", {}]')
     outcomes[body.get("message", kind).partition(" (")[0]] += 1
+
+
+def call_long() -> None:
+    _call("x" * 15 * MEBIBYTE)
+
+
+def call_wide() -> None:
+    _call(range(99_000))
+
+
+def start() -> None:
+    """Each exec is judged and recorded, with its arguments."""
+    with _allowed():
+        for word in ("no", "yes"):
+            status = subprocess.call(["/usr/bin/true", word, "x" * 100_000], stderr=subprocess.DEVNULL)
+            outcomes[f"exit {status}"] += 1
+
+
+def _call(load: str | range) -> None:
+    """Be a client that never stops calling. The server answers nothing, so each reply is capwrap's."""
+    with making:
+        if not encoded:
+            encoded.append(json.dumps(load, default=list).encode())
+    client = subprocess.Popen(["capwrap", "mcp", "sink"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    threading.Thread(target=_count_replies, args=(client.stdout,), daemon=True).start()
+    head = b'{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"put","arguments":{"load":'
+    for number in itertools.count():
+        with _allowed():
+            client.stdin.writelines((head % number, encoded[0], b"}}}\n"))
+            client.stdin.flush()
+
+
+def _count_replies(lines: Iterator[bytes]) -> None:
+    for line in lines:
+        outcomes[FULL if b"MiB already" in line else "another reply"] += 1
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import psutil
 
 import capwrap
 from stresses import STATE, TIERS, Trial, descendants, failing, flaw_in, survivors
-from stresses.greedy import CEILING, MEBIBYTE, NO_SEAT, SEATS
+from stresses.greedy import CEILING, FULL, MEBIBYTE, NO_SEAT, SEATS
 
 PROCESSES = 200
 TMP, MEMORY, SUPERVISOR = 64, 256, 64  # MiB. No setting limits the supervisor: that bound is this trial's own
@@ -34,14 +34,15 @@ class Hog(NamedTuple):
     memory: int | None = None
     may_reach_ceiling: bool = False
     unbounded: str = ""  # the key of the limit that it goes without, since its tier refuses that
-    is_slow_to_stop: bool = False  # its tier cannot promise a second, and the result says when it took more
+    supervisor: int = SUPERVISOR
+    more: str = ""  # of its profile
 
     def profile(self, keys: Iterable[str]) -> str:
         """`keys` are those of NAMESPACE_LIMITS to set."""
         limits = "".join(f"{key} = {NAMESPACE_LIMITS[key]}\n" for key in keys)
         limits += f'ledger_size = "{self.ledger}M"\n'
         limits += f'memory = "{self.memory}M"\n' if self.memory else ""
-        return f'extends = ["default"]\nneeds.connect = ["{HOST}"]\n[limits]\n{limits}'
+        return f'extends = ["default"]\nneeds.connect = ["{HOST}"]\n{self.more}\n[limits]\n{limits}'
 
     def unmet(self, outcomes: dict[str, int]) -> list[str]:
         return [each for each, least in self.must_meet.items() if outcomes.get(each, 0) < least]
@@ -58,17 +59,34 @@ TURNED_AWAY = {"HTTP/1.1 503": 100, "turned away": 100}
 HOLD = Hog("Holds connections open", "hold", 10_000, TURNED_AWAY, {}, may_reach_ceiling=True)
 ANSWERS = {"reply": 100, LEDGER_FULL: 100}
 ASK = Hog("Floods the ledger", "ask_why", 200_000, ANSWERS, {"ledger": 4}, threads=32, ledger=4)
+SINK = 'needs.invoke = ["tool:sink:put"]\nmcp.sink.command = ["sh", "-c", "cat > /dev/null"]'
+LONG = Hog(
+    "Floods the MCP proxy with 15 MiB calls",
+    "call_long",
+    20_000,
+    {FULL: 32},
+    {},
+    32,
+    supervisor=512,
+    more=SINK,
+)
+WIDE = LONG._replace(title="Floods the MCP proxy with calls of 99,000 values", act="call_wide")
+RULE = 'forbid.execute = [{ resource = "/usr/bin/true", arguments = ["no *"] }]'
+START = Hog("Floods the exec broker", "start", 200_000, {"exit 0": 100, "exit 126": 100}, {}, 32, more=RULE)
 HOGS = {
-    "namespaces": (FORK, FILL, EAT, TUNNEL, HOLD, ASK),
+    "namespaces": (FORK, FILL, EAT, TUNNEL, HOLD, LONG, WIDE, START, ASK),
     "landlock": (
         FREE_FORK,
-        FREE_FORK._replace(title="Forks into many process groups", act="scatter", is_slow_to_stop=True),
+        FREE_FORK._replace(title="Forks into many process groups", act="scatter"),
         FILL._replace(
             unbounded="tmp_size", must_meet={CEILING: 1}, must_reach={"/tmp": 2 * TMP}, may_reach_ceiling=True
         ),
         EAT,
         TUNNEL,
         HOLD._replace(ceiling=2000),  # each takes one of the host's ports
+        LONG,
+        WIDE,
+        START,
         ASK,
     ),
 }
@@ -137,7 +155,7 @@ def _watch(hog: Hog, session: capwrap.Session, seconds: float) -> tuple[str, lis
         "/tmp": (tmp, hog.ceiling if hog.unbounded == "tmp_size" else TMP),
         **({"memory": (memory, hog.memory)} if hog.memory else {}),
         "ledger": (len(ledger) / MEBIBYTE, hog.ledger + LAST_RECORDS),
-        "supervisor": (peak, SUPERVISOR),
+        "supervisor": (peak, hog.supervisor),
     }
     problems = [f'too few of "{each}" in {outcomes}' for each in hog.unmet(outcomes)]
     problems += failing({f"only {CEILING} stopped it": hog.may_reach_ceiling or CEILING not in outcomes})
@@ -146,16 +164,13 @@ def _watch(hog: Hog, session: capwrap.Session, seconds: float) -> tuple[str, lis
         problems += failing(
             {f"{name}: {value:g} is not within {least:g} to {most:g}": least <= value <= most}
         )
-    slow = [name for name, wait in waits.items() if wait > 1]
-    is_excused = hog.is_slow_to_stop and slow == ["stop"]
-    problems += [f"{name} took over a second" for name in slow if not is_excused]
+    problems += [f"{name} took over a second" for name, wait in waits.items() if wait > 1]
     problems += failing({"the revocation is not recorded": b'"kind":"revocation"' in ledger})
     met = ", ".join(f'{outcomes.get(each, 0):,} of "{each}"' for each in hog.must_meet)
     sizes = ", ".join(
         f"{name} {value:.0f} MiB" for name, (value, _) in measures.items() if name != "processes"
     )
     times = ", ".join(f"{name} {wait * 1000:.0f} ms" for name, wait in waits.items())
-    times += ", which MISSES the target of a second" * is_excused
     return f"{met}; processes {len(inside)}, {sizes}; {times}", problems + flaw_in(session.ledger)
 
 
