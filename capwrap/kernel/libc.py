@@ -49,6 +49,7 @@ _NUMBERS = {
     "landlock_add_rule": 445,
     "landlock_restrict_self": 446,
     "tgkill": 131 if os.uname().machine == "aarch64" else 234,
+    "kcmp": 272 if os.uname().machine == "aarch64" else 312,
     "seccomp": 277 if os.uname().machine == "aarch64" else 317,
 }
 

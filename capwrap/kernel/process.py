@@ -116,10 +116,10 @@ def stat_fields(stat: bytes, most: int = -1) -> list[bytes]:
 
 
 def threads(pid: int) -> list[int]:
-    """No thread, if it has gone."""
+    """No thread, if it has gone or /proc hides it."""
     try:
         return [int(name) for name in posix.listdir(f"/proc/{pid}/task")]
-    except (FileNotFoundError, ProcessLookupError):
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
         return []
 
 

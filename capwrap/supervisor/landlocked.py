@@ -20,7 +20,7 @@ from capwrap.sandbox.landlocked.plan import plan
 from capwrap.sandbox.landlocked.rights import file_rights
 from capwrap.sandbox.landlocked.sandbox import Landlocked
 from capwrap.sandbox.layout import EMPTY, Handle, Plan
-from capwrap.sandbox.link import Command
+from capwrap.sandbox.link import Command, describe
 from capwrap.sandbox.plan import handles, private_places
 from capwrap.supervisor.calls import Calls
 from capwrap.supervisor.worker import Ended, Worker
@@ -48,9 +48,14 @@ class LandlockedWorker(Worker):
                 self._check(self.books.mediator, self.derived(standing), cause[0][0] if cause else "")
             before = self._plan.handles
             ended = super().change(standing, cause)
-            holders = list(self._end_holders([each for each in before if each not in self._plan.handles]))
-            self.books.note(("ended", holder) for holder in holders)
-            return ended + holders
+            try:
+                for holder in self._end_holders([each for each in before if each not in self._plan.handles]):
+                    ended.append(holder)
+                    self.books.note([("ended", holder)])
+            except BaseException as error:  # a process may still have what the set does not
+                self._fail_unless_exited(describe(error))
+                raise
+            return ended
 
     def close(self, exit_code: int) -> None:
         super().close(exit_code)
@@ -169,13 +174,13 @@ def _end_all(handle: Handle, members: Callable[[], list[int]]) -> Iterator[Ended
     """One that forked just before it was killed leaves a child for the next round."""
     from capwrap.sandbox.landlocked.holders import holds
 
-    deadline = time.monotonic() + _PATIENCE
+    deadline = 0.0
     while found := [pid for pid in members() if holds(pid, handle.path, handle.writable)]:
-        if time.monotonic() > deadline:
+        is_late, deadline = 0 < deadline < time.monotonic(), deadline or time.monotonic() + _PATIENCE
+        names = {pid: _end(pid) for pid in found}
+        yield from ({"pid": pid, "name": name, "held": handle.path} for pid, name in names.items() if name)
+        if is_late:
             raise CapwrapError(f"what holds {handle.path} forks faster than it can be ended")
-        for pid in found:
-            if name := _end(pid):
-                yield {"pid": pid, "name": name, "held": handle.path}
 
 
 def _end(pid: int) -> str:

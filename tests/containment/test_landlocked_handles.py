@@ -35,6 +35,14 @@ int main(int count, char **argv) {
     wait_here(0);
 }
 """
+BLINDED = """
+import runpy
+from capwrap.sandbox.landlocked import holders
+def fail(*_):
+    raise OSError(24, "cannot look")
+holders.holds = fail
+runpy.run_module("capwrap", run_name="__main__")
+"""
 
 
 @pytest.mark.parametrize("way", ["headless", "thread", "mapped", "unreadable", "closed"])
@@ -49,3 +57,11 @@ def test_a_process_that_keeps_a_handle_is_ended_and_one_that_closed_it_is_not(la
     result = landlocked.run("bash", "-c", script, options=profile(landlocked, needs, "shell"))
     assert succeeded(result) == ("142\n" if way == "closed" else "1\n")  # a time-out, or the output's end
     assert [each["name"] for each in records(landlocked, "ended")] == ["keeper"] * (way != "closed")
+
+
+def test_a_session_whose_holders_cannot_be_found_is_ended(landlocked):
+    landlocked.write("a/file", "a")
+    options = profile(landlocked, 'needs.read = [{ resource = "a", count = 1 }]', "shell")
+    script = "capwrap open a/file -- true; sleep 5; echo survived"
+    result = landlocked.host(landlocked.python, "-c", BLINDED, "run", *options, "--", "sh", "-c", script)
+    assert (result.returncode, result.stdout, "cannot look" in result.stderr) == (125, "", True)

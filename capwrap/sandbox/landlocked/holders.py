@@ -5,6 +5,9 @@ import stat
 from collections.abc import Iterator
 
 from capwrap.kernel import process
+from capwrap.kernel.libc import call
+
+_KCMP_FILES = 2
 
 
 def holds(pid: int, path: str, for_writing: bool) -> bool:
@@ -13,9 +16,12 @@ def holds(pid: int, path: str, for_writing: bool) -> bool:
         file = os.stat(path)
     except OSError:
         file = None
+    read = 0  # the last thread that showed everything. All threads have the same mappings
     for tid in process.threads(pid):
+        if read and _share_descriptors(read, tid):
+            continue
         try:
-            links = [*_descriptors(tid, path, file), *_mappings(tid, path, file)]
+            links = [*_descriptors(tid, path, file), *(() if read else _mappings(tid, path, file))]
         except PermissionError:  # it runs a program that cannot be read, and may hold anything
             if _lives(tid):
                 return True
@@ -24,7 +30,15 @@ def holds(pid: int, path: str, for_writing: bool) -> bool:
         else:
             if any(_is_writable(link) for link in links) if for_writing else links:
                 return True
+            read = tid if _lives(tid) else read
     return False
+
+
+def _share_descriptors(one: int, other: int) -> bool:
+    try:
+        return call("kcmp", one, other, _KCMP_FILES, 0, 0) == 0
+    except OSError:  # a container may refuse the call
+        return False
 
 
 def _descriptors(tid: int, path: str, file: os.stat_result | None) -> Iterator[str]:
@@ -59,7 +73,7 @@ def _is_writable(link: str) -> bool:
 
 
 def _lives(tid: int) -> bool:
-    """The entries of a thread that is exiting are closed to all but root."""
+    """The entries of a thread that is exiting are empty, or closed to all but root."""
     try:
         return not int(process.status(tid)[6]) & process.PF_EXITING
     except ProcessLookupError:
