@@ -129,6 +129,7 @@ class Compiler:
             home_key=request.options.home
             or _short_hash([survey.workspace, principal, *self._home_profiles()]),
             creations=resolver.grants.creations,
+            creatable=resolver.grants.creatable,
             absent=resolver.protections.absent,
             git_dir=git.folder,
             git_paths=git.paths and [survey.find(path).path for path in git.paths],

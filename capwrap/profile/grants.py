@@ -34,6 +34,7 @@ class Grants:
         self._survey, self._environ, self._search_path = survey, environ, search_path
         self._parameters, self._program, self._repository = parameters, program, repository
         self.creations: dict[str, bool] = {}  # paths to make before the launch, and whether each is a folder
+        self.creatable: dict[str, bool] = {}  # likewise, with those that are there now and might go
         self.launched: list[Need] = []  # what `@command` stands for
 
     def needs(self, entry: Entry) -> list[Need]:
@@ -118,6 +119,8 @@ class Grants:
         else:
             chosen = [] if entry.optional else [self._created(entry, spelling.text, found)]
         for each in chosen:
+            if entry.create and (stat.S_ISDIR(each.mode) or stat.S_ISREG(each.mode)):
+                self.creatable[each.path] = stat.S_ISDIR(each.mode)
             if entry.action == "execute" and each.is_program:
                 yield from self._runnable(entry, each, exact)
             else:

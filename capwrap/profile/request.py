@@ -41,6 +41,7 @@ class Task(NamedTuple):
     profiles: Sequence[Profile]
     home_key: str  # names the private home
     creations: Mapping[str, bool]
+    creatable: Mapping[str, bool]
     absent: Mapping[Forbid, bool]
     git_dir: str | None
     git_paths: Sequence[str] | None  # what the host's git would run, if the task guards it

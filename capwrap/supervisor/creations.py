@@ -16,7 +16,9 @@ _ANY_EMPTY = (stat.S_IFREG, 0)
 
 
 class Creations:
-    def __init__(self) -> None:
+    def __init__(self, locks: str) -> None:
+        """Sessions that name the same file of `locks` do not take a path back from under one another."""
+        self._claims = _Claims(locks)
         self._made: Made = {}
         self._sweeper = 0
 
@@ -24,6 +26,8 @@ class Creations:
         """With a keeper, this forks, so the caller must have one thread."""
         absent: dict[str, bool] = {}
         for path, folder in sorted(wanted.items()):
+            for step in lineage(path):
+                self._claims.share(step)
             for step in reversed([each for each in lineage(path) if not os.path.lexists(each)]):
                 absent.setdefault(step, folder or step != path)
         if absent and keeper:  # until all are made, nothing has run that could have used one
@@ -41,6 +45,8 @@ class Creations:
     def take_back(self) -> None:
         while self._made:
             path, made = self._made.popitem()
+            if not self._claims.take(path):
+                continue
             try:
                 with _Parent(path) as (fd, name):
                     if made is None:
@@ -49,6 +55,7 @@ class Creations:
                         os.unlink(name, dir_fd=fd)
             except OSError:  # it was used
                 continue
+        self._claims.close()
         self._end_sweeper()
 
     def _end_sweeper(self) -> None:
@@ -63,6 +70,7 @@ class Creations:
         if (sweeper := os.fork()) == 0:
             try:
                 self._made, self._sweeper = made, 0
+                self._claims.close()
                 os.setsid()  # a signal to the whole job must not reach it
                 process.close_all_but(awaited)
                 process.forget_launch("capwrap-sweeper")
@@ -91,11 +99,43 @@ class Creations:
 
 
 def make_for_good(wanted: Mapping[str, bool]) -> None:
-    Creations().make(wanted, None)
+    Creations("").make(wanted, None)  # no file, so no locks
 
 
 def _version(found: os.stat_result) -> tuple[int, ...]:
     return stat.S_IFMT(found.st_mode), found.st_size, found.st_ino, found.st_mtime_ns
+
+
+class _Claims:
+    """A lock on one byte stands for a path. One on the path itself would be in the way of the agent's own."""
+
+    def __init__(self, file: str) -> None:
+        self._file, self._fd = file, -1
+
+    def share(self, path: str) -> None:
+        self._lock(path, alone=False)
+
+    def take(self, path: str) -> bool:
+        """Whether no other session names the path. Until `close`, none can begin to."""
+        return self._lock(path, alone=True)
+
+    def close(self) -> None:
+        if self._fd >= 0:
+            os.close(self._fd)
+            self._fd = -1
+
+    def _lock(self, path: str, alone: bool) -> bool:
+        import binascii
+        import fcntl
+
+        how = fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH
+        try:
+            if self._fd < 0:
+                self._fd = os.open(self._file, os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.lockf(self._fd, how, 1, binascii.crc32(os.fsencode(path)))
+        except OSError:  # where there are no locks, no path is taken back
+            return False
+        return True
 
 
 class _Parent:

@@ -46,7 +46,7 @@ def first_groundwork(sandbox: Sandbox, prepared: Prepared, owner: Owner) -> Grou
     command.check_found(prepared)
     ground, task = Groundwork(sandbox, prepared, owner, Network(prepared)), prepared.task
     # A ledger at a path of the user's, a cgroup and a created path must each be there before the mounts.
-    creates = any(each.creations for each in (task, *task.companions.values()))
+    creates = any(each.creatable for each in (task, *task.companions.values()))
     if not (task.tier == LANDLOCK or prepared.request.options.ledger or task.host.limits.memory or creates):
         try:
             ground.lay()

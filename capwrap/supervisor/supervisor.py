@@ -33,7 +33,7 @@ class Supervisor:
         self.prepared, self.owner, self.session, self.loop = prepared, owner, new_session_id(), Loop()
         self.address = addresses.address(prepared.store.root, self.session)
         self.workers: dict[str, Worker] = {}  # those that run, by their session's id
-        self._creations = Creations()
+        self._creations = Creations(f"{prepared.store.root}/created.lock")
         self._aftermath: Aftermath | None = None
         self._desks: Desks | None = None
         self.memory: MemoryLimit | None = None
@@ -53,7 +53,7 @@ class Supervisor:
         self.ledger.append([("start", self.root.opening()), *self.root.network.mints()])
         prepared.store.register(self.session, self.ledger.path, prepared.request.options.name)
         wanted = {
-            path: kind for each in (task, *task.companions.values()) for path, kind in each.creations.items()
+            path: kind for each in (task, *task.companions.values()) for path, kind in each.creatable.items()
         }
         self._creations.make(wanted, self.root.sandbox.pid)
         if size := task.host.limits.memory:

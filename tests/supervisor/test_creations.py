@@ -53,7 +53,21 @@ def test_a_path_that_another_session_makes_first_is_used_and_left_to_it(tmp_path
     (tmp_path / "out/theirs").touch()
     exists = os.path.lexists
     monkeypatch.setattr(os.path, "lexists", lambda path: exists(path) and f"{tmp_path}/out" not in path)
-    (creations := Creations()).make({f"{tmp_path}/out/{name}": False for name in ("theirs", "ours")}, None)
+    (creations := Creations(f"{tmp_path}/locks")).make(
+        {f"{tmp_path}/out/{name}": False for name in ("theirs", "ours")}, None
+    )
     assert sorted(os.listdir(tmp_path / "out")) == ["ours", "theirs"]
     creations.take_back()
     assert os.listdir(tmp_path / "out") == ["theirs"]
+
+
+def test_a_path_is_not_taken_back_from_under_another_session(box):
+    options = profile(box, CREATE, extends="shell")
+    first = Puppet.confined(box, *options)
+    first.do("pass")
+    second = Puppet.confined(box, *options)
+    second.do("pass")
+    first.finish()
+    second.do("write('out/report'); write('build/object')")
+    second.finish()
+    assert [(box.workspace / name).read_text() for name in ("out/report", "build/object")] == ["changed"] * 2
