@@ -5,7 +5,7 @@ import threading
 from capwrap.brokers.mcp import names
 from capwrap.brokers.mcp.commons import Commons
 from capwrap.brokers.mcp.connection import Connection, Lock
-from capwrap.brokers.mcp.contract import Authority, Server
+from capwrap.brokers.mcp.contract import MAX_HELD, Authority, Server
 from capwrap.brokers.mcp.gate import Gate
 from capwrap.brokers.mcp.pipes import Pipes
 
@@ -18,7 +18,7 @@ class McpBroker:
         """
         self._authority, self._lock = authority, lock
         self._connections: set[Connection] = set()
-        self._commons = Commons(threading.Lock(), threading.Lock(), self._held)
+        self._commons = Commons(threading.Lock(), self._has_room)
         self._closed = False
 
     def serve(self, name: str, server: Server, read_fd: int, write_fd: int) -> Connection:
@@ -57,8 +57,11 @@ class McpBroker:
             if connection.has_server:
                 connection.wait()
 
-    def _held(self) -> int:
-        return sum(map(Connection.held, self._connections))
+    def _has_room(self) -> bool:
+        excess = sum(map(Connection.held, self._connections)) - MAX_HELD
+        for connection in self._connections:
+            excess -= connection.shed(excess) if excess > 0 else 0
+        return excess <= 0
 
     def _forget(self, connection: Connection) -> None:
         with self._lock:

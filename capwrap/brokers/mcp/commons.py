@@ -1,13 +1,12 @@
 """What all of a principal's connections share, so that many clients cost little more than one."""
 
-import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 
 class Commons(NamedTuple):
-    """Neither lock is waited for with the authority's held."""
-
-    intake: "threading.Lock"  # held from the first mebibyte of a long message until its server has room again
-    turn: "threading.Lock"  # held to parse and judge one message, so a revocation waits for no more than one
-    held: Callable[[], int]  # the bytes that they keep, asked under the authority's lock
+    # Held to parse and judge one message, so that a revocation waits for no more than one. It is taken
+    # before the authority's lock, and nothing else is waited for under it.
+    turn: AbstractContextManager[object]
+    has_room: Callable[[], bool]  # for another large message; asked under the authority's lock

@@ -3,7 +3,7 @@
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 
 from capwrap.authority.errors import CapwrapError
@@ -59,6 +59,10 @@ class Connection:
         """Called with the lock held."""
         return self._conversation.held() if self._opened.is_set() else 0
 
+    def shed(self, weight: int) -> int:
+        """Called with the lock held."""
+        return self._conversation.screen.shed(weight) if self._opened.is_set() else 0
+
     def stop(self) -> None:
         self._end("the connection has been closed")
         self._client.stop()
@@ -112,7 +116,7 @@ class Connection:
         with self._lock:
             self._gate.failed(reason)
         with suppress(BadMessage, LineTooLong):
-            for request in map(self._parse_alone, self._lines()):
+            for request in map(self._parse_alone, self._client.lines(MAX_CLIENT_MESSAGE)):
                 if "method" in request and "id" in request:
                     failure = messages.failure(request["id"], self._gate.server, reason)
                     self._client.write(messages.encode(failure))
@@ -123,10 +127,10 @@ class Connection:
 
     def _serve(self, link: Link) -> None:
         with self._lock:
-            self._conversation = Conversation(self._gate, self._client, link, self._commons.held)
+            self._conversation = Conversation(self._gate, self._client, link, self._commons.has_room)
             self._opened.set()
         try:
-            for line in self._lines():
+            for line in self._client.lines(MAX_CLIENT_MESSAGE):
                 self._from_client(line, link)
                 del line  # which may be large
                 link.wait_for_room()
@@ -140,9 +144,6 @@ class Connection:
             self._client.wait_until_written(_PARTING_SECONDS)
             self._client.stop()
             link.close()
-
-    def _lines(self) -> Iterator[bytes]:
-        return self._client.lines(MAX_CLIENT_MESSAGE, self._commons.intake)
 
     def _parse_alone(self, line: bytes) -> Json:
         with self._commons.turn:

@@ -12,7 +12,7 @@ MAX_MESSAGE = 64 * 1024 * 1024
 # A client's message is judged and recorded with the lock held, so these two bound a revocation's wait.
 MAX_CLIENT_MESSAGE = 16 * 1024 * 1024
 MAX_CLIENT_VALUES = 100_000
-MAX_HELD = 64 * 1024 * 1024  # for all of a principal's connections, in requests and in unread replies
+MAX_HELD = 64 * 1024 * 1024  # for all of a principal's connections, in requests, tasks and unread messages
 MAX_BACKLOG = 8 * 1024 * 1024  # unwritten bytes at which the other side is no longer read
 MAX_IN_FLIGHT = 256
 
@@ -86,6 +86,10 @@ class Link(Protocol):
     """One client's connection to a server."""
 
     needs_list: bool  # whether it must have seen a tool listed before it can carry a call of it
+
+    @property
+    def backlog(self) -> int:
+        """The bytes that are queued."""
 
     def send(self, message: Json, line: bytes, tag: object = None) -> None:
         """Queue a message, of which `line` is the encoding. Never blocks."""

@@ -30,11 +30,13 @@ from capwrap.brokers.mcp.pipes import Pipes
 from capwrap.brokers.mcp.screen import REVOKED, Flight, Screen, is_governed, is_plain, is_unfinished
 
 _MAX_ABANDONED = 65536
+_LIGHT = 4096  # a message of no more weight needs no room, so pings, polls and handshakes always pass
+_CROWDED = f"open requests, running tasks and unread messages take {MAX_HELD >> 20} MiB already"
 
 
 class Conversation:
-    def __init__(self, gate: Gate, client: Pipes, link: Link, held_by_all: Callable[[], int]) -> None:
-        self._gate, self._client, self._link, self._held_by_all = gate, client, link, held_by_all
+    def __init__(self, gate: Gate, client: Pipes, link: Link, has_room: Callable[[], bool]) -> None:
+        self._gate, self._client, self._link, self._has_room = gate, client, link, has_room
         self.screen = Screen(gate)
         self._flights: dict[Id, Flight] = {}
         self._abandoned: set[Id] = set()
@@ -53,7 +55,7 @@ class Conversation:
     def held(self) -> int:
         """About the bytes that it keeps for the client."""
         in_flight = sum(flight.weight for flight in self._flights.values()) if self._flights else 0
-        return in_flight + self.screen.held() + self._client.backlog
+        return in_flight + self.screen.held() + self._client.backlog + self._link.backlog
 
     # From the client
 
@@ -61,6 +63,8 @@ class Conversation:
         # A call is judged by its own grant. Any other message can carry data just as well.
         if message.get("method") != "tools/call" and (reason := self._gate.barred()):
             self._hold_back(message, reason)
+        elif weight > _LIGHT and not self._has_room():
+            self._hold_back(message, _CROWDED)
         elif "method" not in message:
             self._client_answer(message)
         elif "id" in message:
@@ -125,8 +129,6 @@ class Conversation:
             return f"{MAX_IN_FLIGHT} requests are in flight already"
         if len(self._abandoned) >= _MAX_ABANDONED:
             return "too many requests have been cancelled; connect again"
-        if self._held_by_all() >= MAX_HELD:
-            return f"open requests, tasks and unread replies take {MAX_HELD >> 20} MiB already"
         return ""
 
     def _client_answer(self, answer: Json) -> None:

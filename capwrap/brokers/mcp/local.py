@@ -36,7 +36,7 @@ class LocalServer(NamedTuple):
 
 
 class _LocalLink:
-    needs_list = False
+    needs_list, backlog = False, 0
 
     def __init__(self, server: LocalServer, listener: Listener) -> None:
         self._info = {"name": server.name, "version": server.version}

@@ -23,7 +23,6 @@ SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 _ENVELOPE = frozenset(("jsonrpc", "id", "method", "params", "result", "error"))
 _LONGEST_ID = 256
 _DEEPEST = 200
-_SHORT = 256
 _VALUE_BYTES = 64
 
 
@@ -84,8 +83,6 @@ def values_in(line: bytes, most: int) -> int:
 
     This is told without parsing, which would stop every thread.
     """
-    if len(line) <= _SHORT:
-        return len(line) // 2
     if (marks := _marks(line)) <= most:
         return marks
     pieces = line.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 2 * most)

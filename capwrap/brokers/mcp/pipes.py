@@ -11,8 +11,6 @@ from collections.abc import Iterator
 from capwrap.brokers.mcp.contract import MAX_BACKLOG
 
 _CHUNK = 64 * 1024
-_LONG = 1024 * 1024
-_LOOK_AGAIN = 0.05  # seconds
 SEND_FLAGS = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 # Ends a half-written line in such a way that it cannot be valid JSON, wherever it was cut.
 _SPOILER = b"\0\n"
@@ -43,46 +41,31 @@ class Pipes:
         self._writable = True
         self.is_stopped = False
 
-    def lines(self, longest: int, intake: "threading.Lock | None" = None) -> Iterator[bytes]:
-        """Each line that is not blank, until the end of input or `stop`.
-
-        `intake` is held while a long line is gathered, and until the next line is asked for.
-        """
+    def lines(self, longest: int) -> Iterator[bytes]:
+        """Each line that is not blank, until the end of input or `stop`."""
         poller = self._poller(self._read_fd, select.POLLIN)
-        start, held = bytearray(), None
-        try:
-            while poller.poll() and not self.is_stopped:
-                try:
-                    chunk = os.read(self._read_fd, _CHUNK)
-                except BlockingIOError:
-                    continue
-                except OSError:
-                    return
-                whole = (chunk or b"\n").split(b"\n")
-                rest = whole.pop()
-                if len(start) + len(whole[0] if whole else rest) > longest:
-                    raise LineTooLong(f"a message is longer than {longest >> 20} MiB")
-                if whole and start:
-                    whole[0] = b"".join((start, whole[0]))
-                    start.clear()
-                if rest:
-                    start += rest
-                whole.reverse()
-                while whole:  # no name keeps a line, which may be large
-                    if whole[-1] and not whole[-1].isspace():
-                        yield whole.pop()
-                    else:
-                        whole.pop()
-                if not chunk:
-                    return
-                if held and len(start) <= _LONG:
-                    held.release()
-                    held = None
-                elif intake and not held and len(start) > _LONG:
-                    held = self._acquire(intake)
-        finally:
-            if held:
-                held.release()
+        start = bytearray()
+        while poller.poll() and not self.is_stopped:
+            try:
+                chunk = os.read(self._read_fd, _CHUNK)
+            except BlockingIOError:
+                continue
+            except OSError:
+                return
+            whole = (chunk or b"\n").split(b"\n")
+            rest = whole.pop()
+            if len(start) + len(whole[0] if whole else rest) > longest:
+                raise LineTooLong(f"a message is longer than {longest >> 20} MiB")
+            if whole and start:
+                whole[0] = b"".join((start, whole[0]))
+                start.clear()
+            if rest:
+                start += rest
+            whole = [line for line in reversed(whole) if line and not line.isspace()]
+            while whole:  # no name keeps a line, which may be large
+                yield whole.pop()
+            if not chunk:
+                return
 
     @property
     def backlog(self) -> int:
@@ -148,12 +131,6 @@ class Pipes:
             os.close(self._write_fd)
         os.close(self._read_fd)
         os.close(self._stop_fd)
-
-    def _acquire(self, lock: "threading.Lock") -> "threading.Lock | None":
-        while not self.is_stopped:
-            if lock.acquire(timeout=_LOOK_AGAIN):
-                return lock
-        return None
 
     def _poller(self, fd: int, events: int) -> "select.poll":
         poller = select.poll()

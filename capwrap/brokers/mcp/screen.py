@@ -72,6 +72,13 @@ class Screen:
     def held(self) -> int:
         return sum(task.weight for task in self._tasks.values()) if self._tasks else 0
 
+    def shed(self, weight: int) -> int:
+        """Forget finished tasks, oldest first, until they come to this weight. Returns what they came to."""
+        freed = 0
+        for key in [key for key, task in self._tasks.items() if not task.running]:
+            freed += self._tasks.pop(key).weight if freed < weight else 0
+        return freed
+
     def admit(self, flight: Flight) -> None:
         """Return if the request, which may have been narrowed, goes to the server."""
         request, gate = flight.request, self._gate
@@ -141,6 +148,9 @@ class Screen:
         if task:
             task.asked |= asked
             task.running &= method != "tasks/result" and result.get("status") not in _FINISHED
+        elif method == "tasks/cancel" and result.get("status") in _FINISHED:
+            if task := self._tasks.get(str(messages.member(flight.request, "params").get("taskId"))):
+                task.running = False
         elif flight.use and (task_id := _task_id(result)) is not None:
             self._tasks[task_id] = Task(flight.request, flight.use, flight.weight, asked)
             if len(self._tasks) > _REMEMBERED_TASKS:

@@ -30,6 +30,10 @@ class _StdioLink:
         self._reader = threading.Thread(target=self._read, args=(listener,), name="mcp-server", daemon=True)
         self._reader.start()
 
+    @property
+    def backlog(self) -> int:
+        return self._pipes.backlog
+
     def send(self, message: Json, line: bytes, tag: object = None) -> None:
         self._pipes.write(line, tag)
 

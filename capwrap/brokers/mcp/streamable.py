@@ -82,6 +82,11 @@ class _HttpLink:
         self._idle: list[_Inbox] = []  # of the workers that wait; the last has the warmest caches
         self._standing, self._is_listening = Tether(), False
 
+    @property
+    def backlog(self) -> int:
+        with self._lock:
+            return sum(len(post.body) for post in self._unsent)
+
     def send(self, message: Json, line: bytes, tag: object = None) -> None:
         method = message.get("method")
         if method == "notifications/cancelled" and not self._heads.session:

@@ -1,14 +1,19 @@
 """What clients can make the proxy hold, alone and together."""
 
 import select
-import threading
 
 import pytest
 
-from capwrap.brokers.mcp import contract, conversation
+from capwrap.brokers.mcp import broker, contract
 from tests.support.mcp.peer import eventually
 
 MEBIBYTE = 1 << 20
+HEAVY = {"text": "x" * 5000}
+
+
+@pytest.fixture(autouse=True)
+def little_room(monkeypatch):
+    monkeypatch.setattr(broker, "MAX_HELD", MEBIBYTE)
 
 
 def test_an_endless_line_ends_the_connection(rig):
@@ -46,43 +51,56 @@ def test_an_empty_container_counts_as_one_value(rig, item):
 
 
 @pytest.mark.parametrize("load", ["x" * MEBIBYTE, [0] * 20_000], ids=["text", "values"])
-def test_what_all_clients_have_in_flight_is_bounded_until_it_is_answered(rig, monkeypatch, load):
-    monkeypatch.setattr(conversation, "MAX_HELD", MEBIBYTE)
+def test_what_all_clients_have_in_flight_is_bounded_until_it_is_answered(rig, load):
     (first, its_server), (second, server) = rig.played(), rig.played("other")
     request_id = first.ask("ping", load=load)
     its_server.receive()
-    assert "take 1 MiB already" in second.request("ping")["error"]["message"]
+    assert "MiB already" in second.request("ping", **HEAVY)["error"]["message"]
+    second.ask("ping")
+    assert server.receive()["params"] == {}
     its_server.send(id=request_id, result={})
     first.receive()
-    second.ask("ping")
+    second.ask("ping", **HEAVY)
     assert server.receive()["method"] == "ping"
 
 
-def test_a_reply_counts_until_it_is_read(rig, monkeypatch):
-    monkeypatch.setattr(conversation, "MAX_HELD", MEBIBYTE)
+def test_a_reply_counts_until_it_is_read(rig):
     (first, its_server), (second, server) = rig.played(), rig.played("other")
     first.ask("ping")
     its_server.answer(text="x" * 4 * MEBIBYTE)
     assert select.select([first.stream], [], [], 20)[0]
-    assert "take 1 MiB already" in second.request("ping")["error"]["message"]
+    assert "MiB already" in second.request("ping", **HEAVY)["error"]["message"]
     first.receive()
     eventually(lambda: not first.connection.held())
-    second.ask("ping")
+    second.ask("ping", **HEAVY)
     assert server.receive()["method"] == "ping"
 
 
-@pytest.mark.parametrize("ending", [b"\n", None], ids=["finished", "abandoned"])
-def test_long_messages_are_gathered_one_at_a_time_and_short_ones_pass_meanwhile(rig, ending):
-    (stalled, _), (waiting, server), (quick, its_server) = rig.played(), rig.played(), rig.played()
+@pytest.mark.parametrize(("status", "has_room"), [("completed", True), ("working", False)])
+@pytest.mark.parametrize("method", ["tasks/get", "tasks/cancel"])
+def test_a_task_takes_room_only_while_it_runs(rig, table, method, status, has_room):
+    table.grant("tool:s:put")
+    client, server = rig.played()
+    client.ask("tools/call", name="put", arguments={"text": "x" * 2 * MEBIBYTE}, task={})
+    server.answer(task={"taskId": "t"})
+    client.receive()
+    client.ask(method, taskId="t")
+    server.answer(status=status)
+    client.receive()
+    client.ask("ping", **HEAVY)
+    assert len(server.heard_from(client)) == has_room
+
+
+def test_a_notification_that_its_server_has_not_read_takes_room(rig):
+    (first, its_server), (second, server) = rig.played(), rig.played("other")
+    first.send(method="vendor/note", params={"text": "x" * 4 * MEBIBYTE})
+    assert select.select([its_server.stream], [], [], 20)[0]
+    second.send(method="vendor/note", params=HEAVY)
+    assert server.heard_from(second) == []
+
+
+def test_a_client_that_stalls_in_a_long_message_holds_up_no_other(rig):
+    (stalled, _), (client, server) = rig.played(), rig.played()
     stalled.stream.sendall(b" " * 4 * MEBIBYTE)
-    sender = threading.Thread(target=lambda: waiting.ask("ping", text="x" * 4 * MEBIBYTE))
-    sender.start()
-    quick.ask("ping")
-    assert its_server.receive()["method"] == "ping"
-    assert not select.select([server.stream], [], [], 0.3)[0]
-    if ending:
-        stalled.stream.sendall(ending)
-    else:
-        stalled.close()
+    client.ask("ping", text="x" * 4 * MEBIBYTE)
     assert len(server.receive()["params"]["text"]) == 4 * MEBIBYTE
-    sender.join()
