@@ -172,7 +172,8 @@ class _Streams:
 def _carries_mcp(fd: int) -> bool:
     """The supervisor opens a pipe afresh, which it cannot do with another user's, as under sudo."""
     if not stat.S_ISSOCK((found := os.fstat(fd)).st_mode):
-        return _is_pipe(fd) and found.st_uid == os.geteuid()
+        # An owner that the namespace does not know shows as `nobody`, who may be this user too.
+        return _is_pipe(fd) and found.st_uid == os.geteuid() and os.access(f"/proc/self/fd/{fd}", os.R_OK)
     import _socket
 
     sock = _socket.socket(fileno=os.dup(fd))
