@@ -20,6 +20,7 @@ Lock = AbstractContextManager[object]
 LIST_SECONDS = 30.0  # for the server to list what a wildcard stands for
 _LIST_PAGES = 1000
 _PARTING_SECONDS = 5.0  # for a client to read what is left for it
+_SHORT, _SHORT_WEIGHT = 256, 16  # so short a line is not worth counting, and weighs this much a byte
 _LISTED = {"tools/call": "tools", "prompts/get": "prompts"}
 
 
@@ -217,6 +218,8 @@ class Connection:
 
 def _parse(line: bytes) -> tuple[Json, int]:
     """A client's message, and its weight."""
+    if len(line) <= _SHORT:
+        return messages.parse(line), _SHORT_WEIGHT * len(line)
     if (values := messages.values_in(line, MAX_CLIENT_VALUES)) > MAX_CLIENT_VALUES:
         raise LineTooLong(f"a message has more than {MAX_CLIENT_VALUES:,} values and keys")
     return messages.parse(line), messages.weight(line, values)

@@ -61,9 +61,12 @@ class Pipes:
                 start.clear()
             if rest:
                 start += rest
-            whole = [line for line in reversed(whole) if line and not line.isspace()]
+            whole.reverse()
             while whole:  # no name keeps a line, which may be large
-                yield whole.pop()
+                if whole[-1] and not whole[-1].isspace():
+                    yield whole.pop()
+                else:
+                    whole.pop()
             if not chunk:
                 return
 
