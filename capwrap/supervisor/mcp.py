@@ -67,6 +67,9 @@ class Mcp:
     def rejudge(self) -> list[str]:
         return self._broker.rejudge()
 
+    def stop(self) -> None:
+        self._broker.stop()
+
     def close(self) -> None:
         self._broker.close()
 

@@ -301,6 +301,8 @@ class Worker:
 
     def _halt(self) -> None:
         """The part of `close` that may run under the lock."""
+        if self.mcp:  # first, or the rest would take turns with the parsing of its waiting messages
+            self.mcp.stop()
         self.supervisor.loop.remove(self.sandbox.fileno())
         # The last keeper is waited for once the books are closed: its mounts take a while to go.
         if self.caller or not self.sandbox.is_empty or self.prepared.task.tier == LANDLOCK:

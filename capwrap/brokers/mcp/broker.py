@@ -43,16 +43,21 @@ class McpBroker:
         with self._lock:
             return [resource for connection in self._connections for resource in connection.rejudge()]
 
+    def stop(self) -> None:
+        """Take no further message from any client, not even one that is waiting its turn. Never blocks."""
+        with self._lock:
+            self._closed = True
+            for connection in self._connections:
+                connection.stop()
+
     def close(self) -> None:
         """End every connection and its server. Call it without the lock.
 
         A server that is still starting is not waited for, since its start may be waiting for this thread.
         """
         with self._lock:
-            self._closed = True
+            self.stop()
             connections = list(self._connections)
-            for connection in connections:
-                connection.stop()
         for connection in connections:
             if connection.has_server:
                 connection.wait()

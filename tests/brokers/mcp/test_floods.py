@@ -104,3 +104,15 @@ def test_a_client_that_stalls_in_a_long_message_holds_up_no_other(rig):
     stalled.stream.sendall(b" " * 4 * MEBIBYTE)
     client.ask("ping", text="x" * 4 * MEBIBYTE)
     assert len(server.receive()["params"]["text"]) == 4 * MEBIBYTE
+
+
+@pytest.mark.parametrize("is_stopped", [True, False])
+def test_no_message_that_waits_its_turn_passes_a_stop(rig, table, is_stopped):
+    pairs = [rig.played() for _ in range(3)]
+    eventually(lambda: all(client.connection.has_server for client, _ in pairs))
+    with table.lock:
+        for client, _ in pairs:
+            client.ask("ping")
+        if is_stopped:
+            rig.broker.stop()
+    assert [b'"ping"' in server.line() for _, server in pairs] == [not is_stopped] * 3
