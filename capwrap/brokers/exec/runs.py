@@ -8,6 +8,7 @@ from capwrap.brokers.exec.images import Call
 from capwrap.brokers.exec.processes import Process
 
 _FEWEST_KEPT = 256
+_RUN_BYTES, _WORD_BYTES = 16384, 64  # a long command line counts as several runs, and so is let go sooner
 
 Request = tuple[str, Any]  # a resource to execute, and its arguments
 
@@ -45,7 +46,8 @@ class Runs:
         self.root = self.root or process.parent
         self._by_process[process.key] = self._by_stack[process.stack] = run
         self.has_heads |= run.head is not None
-        self._added += 1
+        _, words = run.call
+        self._added += 1 + (sum(map(len, words)) + _WORD_BYTES * len(words)) // _RUN_BYTES
         if self._added > self._limit:
             live = [*self.live(), (process, run)]  # no walk is sure to find one that is just starting
             self._by_process = {each.key: run for each, run in live}

@@ -177,6 +177,20 @@ def test_a_process_at_its_exec_stop_is_not_taken_for_an_earlier_run_of_its_progr
             process.wait()
 
 
+@pytest.mark.parametrize(
+    ("words", "kept"),
+    [(("short",), 20), (("x" * (1 << 20),), 4), (("xy",) * 16_000, 4)],
+    ids=["short", "long", "many"],
+)
+def test_long_command_lines_of_programs_that_have_gone_are_soon_forgotten(words, kept):
+    runs, most = Runs(), 0
+    for pid in range(20):
+        gone = processes.Process(pid=pid, born=1, parent=0, stack=pid + 1, is_leaving=False)
+        runs.add(gone, Run("/usr/bin/true", ("/usr/bin/true", words), (), None))
+        most = max(most, len(set(map(id, runs))))
+    assert kept <= most <= kept + 1
+
+
 @pytest.mark.parametrize(("parent_now", "inherits"), [(20, True), (10, False)])
 def test_an_earlier_look_at_a_parent_does_not_serve_an_orphan(parent_now, inherits):
     runs, call = Runs(), ("/usr/bin/make", ("test",))
