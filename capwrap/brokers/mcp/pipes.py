@@ -72,7 +72,8 @@ class Pipes:
 
     @property
     def backlog(self) -> int:
-        return self._backlog
+        with self._lock:  # or a line that has just arrived might still count
+            return self._backlog
 
     def write(self, line: bytes, tag: object = None) -> None:
         with self._lock:

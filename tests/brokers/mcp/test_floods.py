@@ -1,10 +1,11 @@
 """What clients can make the proxy hold, alone and together."""
 
 import select
+import time
 
 import pytest
 
-from capwrap.brokers.mcp import broker, contract
+from capwrap.brokers.mcp import broker, contract, pipes
 from tests.support.mcp.peer import eventually
 
 MEBIBYTE = 1 << 20
@@ -116,3 +117,19 @@ def test_no_message_that_waits_its_turn_passes_a_stop(rig, table, is_stopped):
         if is_stopped:
             rig.broker.stop()
     assert [b'"ping"' in server.line() for _, server in pairs] == [not is_stopped] * 3
+
+
+def test_a_message_that_has_arrived_takes_no_room_though_its_writer_is_slow(rig, monkeypatch):
+    offer = pipes.Pipes._offer
+
+    def dawdle(self, data):
+        if (taken := offer(self, data)) == len(data) and isinstance(data, memoryview):
+            time.sleep(0.3)
+        return taken
+
+    monkeypatch.setattr(pipes.Pipes, "_offer", dawdle)
+    (first, its_server), (second, server) = rig.played(), rig.played("other")
+    first.send(method="vendor/note", params={"text": "x" * 4 * MEBIBYTE})
+    its_server.receive()
+    second.send(method="vendor/note", params=HEAVY)
+    assert len(server.heard_from(second)) == 1
